@@ -1,0 +1,40 @@
+import pytest
+
+import wmlib
+from wmlib.canonical import canonical
+from wmlib.corpora import python_docs
+from wmlib.evaluation.attacks import homoglyphs, invisible_characters
+
+GENUINE = [
+    "А у нас в квартире газ, а у вас? Он рос с сором.",
+    "Ο ήλιος και η θάλασσα ή το νερό.",
+    "می\u200cخواهم به خانه بروم",
+    "क्\u200dष और हिन्दी",
+    "水印是一种\u3000统计信号。",
+    "Işık ve ılık su; ça va, señor? Tiếng Việt.",
+    "A family: 👨\u200d👩\u200d👧 and a heart ❤\ufe0f",
+    "The word Москва means Moscow.",
+]
+
+
+@pytest.mark.parametrize("text", GENUINE)
+def test_genuine_text_is_unharmed(text):
+    assert canonical(text) == text
+
+
+@pytest.mark.parametrize("rate", [0.05, 0.5, 1])
+def test_disguises_are_undone_exactly(rate):
+    texts = [*python_docs(60)[:40], " I saw a cop. Is It OK?"]
+    disguised = invisible_characters(homoglyphs(texts, rate), rate, seed=1)
+    assert sum(a != b for a, b in zip(texts, disguised)) >= 40
+    assert [*map(canonical, disguised)] == [*map(canonical, texts)]
+    mark = wmlib.scheme("greenlist", "k")
+    assert mark.detect(disguised) == mark.detect(texts)
+
+
+def test_styled_letters_odd_spaces_and_greek_twins():
+    assert canonical("𝐛𝐨𝐥𝐝 ｗｉｄｅ\u00a0and\u2009thin wοrds") == "bold wide and thin words"
+
+
+def test_one_foreign_word_does_not_shield_a_disguise():
+    assert canonical("Ж: this is \u0430 \u0441\u043e\u0440 story") == "Ж: this is a cop story"

@@ -1,0 +1,33 @@
+"""Checks on what users pass in, each with an error that says what to change."""
+
+import math
+from collections.abc import Iterable
+from numbers import Integral, Real
+
+
+def check_number(name: str, value: object, low: float, high: float = math.inf, *, ends: bool = True) -> None:
+    """Require a finite number from `low` to `high`. With `ends=False`, the two ends are refused too."""
+    if isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(number := float(value)):  # noqa: SIM102
+        if low < number < high or (ends and number in (low, high)):
+            return
+    if high == math.inf:
+        wanted = f"of at least {low:g}" if ends else f"above {low:g}"
+    else:
+        wanted = f"from {low:g} to {high:g}" if ends else f"strictly between {low:g} and {high:g}"
+    raise ValueError(f"{name} must be a number {wanted}, not {value!r}")
+
+
+def check_count(name: str, value: object, low: int = 1, high: float = math.inf) -> None:
+    """Require a whole number from `low` to `high`."""
+    if not isinstance(value, Integral):
+        raise ValueError(f"{name} must be a whole number, not {value!r}")
+    check_number(name, value, low, high)
+
+
+def as_strings(name: str, values: str | Iterable[str]) -> list[str]:
+    """A list of strings. A lone string is one text, never a sequence of one-letter texts."""
+    strings = [values] if isinstance(values, str) else list(values)
+    for index, value in enumerate(strings):
+        if not isinstance(value, str):
+            raise TypeError(f"{name}[{index}] is of type {type(value).__name__}, but must be a string")
+    return strings

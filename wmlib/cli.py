@@ -1,0 +1,128 @@
+"""The `wmlib` command: `generate` and `detect`, from files or standard input to JSON Lines."""
+
+import argparse
+import json
+import os
+import sys
+import warnings
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import wmlib
+from wmlib.corpora import KINDS, read_records, read_text
+
+KEY_VARIABLE = "WMLIB_KEY"
+
+
+def _parser() -> argparse.ArgumentParser:
+    shared = argparse.ArgumentParser(add_help=False)
+    add = shared.add_argument
+    add(
+        "files",
+        nargs="*",
+        default=["-"],
+        metavar="FILE",
+        help=".txt, .jsonl or .csv (default: standard input)",
+    )
+    add("--key", help=f"the secret key; safer in ${KEY_VARIABLE}, where other users cannot list it")
+    add("--scheme", help="guided (the default), greenlist, fixed, synthid, gumbel or kth")
+    add(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a scheme's setting, as in preset=light",
+    )
+    add("--alpha", type=float, help="the false-positive rate (default: 0.001)")
+    add("--settings", metavar="FILE", help="saved settings, in place of --scheme, --set and --alpha")
+    add("--model", help="a Hub name or a folder (default: GPT-2); detect loads only its tokenizer")
+    add("--format", choices=["txt", "jsonl", "csv"], help="the input's format, if its name does not tell")
+    add("--column", help="the field to read from JSONL or CSV (default: prompt, or text for detect)")
+
+    parser = argparse.ArgumentParser(
+        prog="wmlib", description="Watermark language-model text, and detect it."
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    about = "continue prompts with marked text; a .txt file holds one prompt a line"
+    add = commands.add_parser("generate", parents=[shared], help=about, description=about).add_argument
+    add("--new-tokens", type=int, default=200, help="the most tokens to write (default: 200)")
+    add("--temperature", type=float, default=1.0)
+    add("--top-k", type=int, default=50)
+    add("--seed", type=int, help="the same seed gives the same texts")
+    about = "test texts for the mark; a .txt file is one text"
+    commands.add_parser("detect", parents=[shared], help=about, description=about)
+    return parser
+
+
+def _records(name: str, kind: str | None, column: str, whole: bool) -> list[dict[str, str]]:
+    """One input's records. With `whole`, plain text is one record, not one a line."""
+    if name == "-" and sys.stdin.isatty():
+        raise ValueError("no input: name a file, or pipe text in")
+    content = sys.stdin.buffer.read().decode("utf-8-sig") if name == "-" else read_text(name)
+    kind = (
+        kind or KINDS.get(Path(name).suffix.lower()) or ("jsonl" if content.lstrip()[:2] == '{"' else "txt")
+    )
+    if kind == "txt" and whole and "\0" not in content:
+        return [{"id": name, column: content}]
+    return read_records(content, kind, column, source="standard input" if name == "-" else name)
+
+
+def _setting(assignment: str) -> tuple[str, Any]:
+    name, equals, value = assignment.partition("=")
+    if not equals or name in ("key", "name"):
+        raise ValueError(
+            "--set takes a setting as NAME=VALUE; the key and the scheme have --key and --scheme"
+        )
+    try:
+        return name, json.loads(value)
+    except ValueError:
+        return name, value
+
+
+def _scheme(args: argparse.Namespace, key: str) -> "wmlib.Scheme":
+    if args.settings:
+        if args.scheme or args.set or args.alpha is not None:
+            raise ValueError(
+                "--settings already says what --scheme, --set and --alpha would: use one or the other"
+            )
+        return wmlib.load_scheme(args.settings, key, tokenizer=args.model)
+    given: dict[str, Any] = {"tokenizer": args.model, "alpha": args.alpha}
+    settings = dict(map(_setting, args.set)) | {
+        name: value for name, value in given.items() if value is not None
+    }
+    return wmlib.scheme(args.scheme or "guided", key, **settings)
+
+
+def _run(args: argparse.Namespace) -> list[dict[str, Any]]:
+    key, detecting = args.key or os.environ.get(KEY_VARIABLE), args.command == "detect"
+    if not key:
+        raise ValueError(f"no key: set the environment variable {KEY_VARIABLE}, or pass --key")
+    column = (args.column or ("text" if detecting else "prompt")).strip().lower()
+    records = [record for name in args.files for record in _records(name, args.format, column, detecting)]
+    if not records:
+        raise ValueError("the input is empty")
+    mark, strings = _scheme(args, key), [record[column] for record in records]
+    if detecting:
+        return [{"id": record["id"], **asdict(hit)} for record, hit in zip(records, mark.detect(strings))]
+    sampling = {"new_tokens": args.new_tokens, "temperature": args.temperature, "top_k": args.top_k}
+    texts = mark.generate(wmlib.load_model(mark.tokenizer.name), strings, seed=args.seed, **sampling)
+    return [
+        {"id": record["id"], "prompt": t.prompt, "text": t.text, "kl": round(t.kl, 3), "problem": t.problem}
+        for record, t in zip(records, texts)
+    ]
+
+
+def main(argv: list[str] | None = None) -> None:
+    args = _parser().parse_args(argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(
+                f"wmlib: warning: {message}", file=sys.stderr
+            )
+            rows = _run(args)
+    except UnicodeDecodeError:
+        sys.exit("wmlib: error: standard input is not UTF-8 text")
+    except (ValueError, OSError) as error:
+        sys.exit(f"wmlib: error: {error}")
+    print(*map(json.dumps, rows), sep="\n")

@@ -1,0 +1,77 @@
+"""Keyed scores: numbers that look random, yet are a pure function of key, context and token.
+
+A keyed BLAKE2b hash turns each context into a 64-bit *seed*. Integer mixing then turns a seed and a token
+into 64 random-looking bits. The slow, secure step runs once per context and the fast one once per token,
+and neither depends on a device, a library's random generator or the size of the vocabulary.
+
+Every marked text depends on these definitions, so they never change: test vectors pin them.
+"""
+
+import hashlib
+from numbers import Integral
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Key:
+    """A secret: a non-empty string, bytes or an integer. The key 7 and the key "7" are the same key."""
+
+    def __init__(self, secret: "str | bytes | int | Key | None") -> None:
+        if isinstance(secret, Key):
+            self._digest: bytes = secret._digest
+            return
+        if isinstance(secret, str | Integral):
+            secret = str(secret).encode()
+        if not isinstance(secret, bytes) or not secret:
+            raise ValueError(
+                "a key is required, and there is no default: pass key= a non-empty string, bytes or integer"
+            )
+        self._digest = hashlib.blake2b(secret, digest_size=32).digest()
+
+    def __repr__(self) -> str:
+        return "Key(<hidden>)"
+
+    def seeds(self, contexts: Tensor, label: str = "") -> Tensor:
+        """Hash each context (..., width) of token ids to a seed (...).
+
+        Seeds under different labels (of up to 16 bytes) are independent.
+        """
+        keyed = hashlib.blake2b(key=self._digest, person=label.encode(), digest_size=8)
+        data, size = contexts.numpy().astype("<u4").tobytes(), 4 * contexts.shape[-1]
+        digests = bytearray()
+        for start in range(0, len(data), size):
+            state = keyed.copy()
+            state.update(data[start : start + size])
+            digests += state.digest()
+        return torch.from_numpy(np.frombuffer(digests, "<i8").reshape(contexts.shape[:-1]))
+
+
+def mix(seeds: Tensor, tokens: Tensor) -> Tensor:
+    """64 random-looking bits for each seed and token, broadcast together.
+
+    This is output number `token` (from 0) of the SplitMix64 generator started at `seed`.
+    """
+    with np.errstate(over="ignore"):  # arithmetic modulo 2^64 is the point
+        x = seeds.numpy().view(np.uint64) + (tokens.numpy().astype(np.uint64) + 1) * 0x9E3779B97F4A7C15
+        x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9
+        x = (x ^ (x >> 27)) * 0x94D049BB133111EB
+        return torch.from_numpy(np.asarray(x ^ (x >> 31)).view(np.int64))
+
+
+def uniforms(seeds: Tensor, tokens: Tensor) -> Tensor:
+    """A float64 strictly between 0 and 1 for each seed and token, from the top 52 bits of `mix`."""
+    top = mix(seeds, tokens).numpy().view(np.uint64) >> 12
+    return torch.from_numpy(np.asarray((top + 0.5) * 2.0**-52))
+
+
+def coins(seeds: Tensor, tokens: Tensor, count: int) -> Tensor:
+    """`count` fair coins (..., count), each 0 or 1, for each seed and token: the lowest bits of `mix`."""
+    octets = mix(seeds, tokens).numpy()[..., None].view(np.uint8)  # (..., 8), least significant first
+    return torch.from_numpy(np.unpackbits(octets, axis=-1, count=count, bitorder="little"))
+
+
+def normals(seeds: Tensor, count: int) -> Tensor:
+    """`count` independent standard normal numbers (..., count) for each seed."""
+    return torch.special.ndtri(uniforms(seeds[..., None], torch.arange(count)))

@@ -1,0 +1,100 @@
+"""Loading a causal language model onto the best device, at the quickest precision that it does well."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AutoModelForCausalLM
+from transformers.activations import NewGELUActivation
+from transformers.utils import logging
+
+from wmlib.attention import use_quick_attention
+from wmlib.packing import cpu_has_bfloat16, pack_linear_layers
+from wmlib.progress import progress
+from wmlib.tokenizer import GPT2, Tokenizer, from_pretrained, load_tokenizer
+
+
+@dataclass(frozen=True, repr=False)
+class LanguageModel:
+    """A transformers causal language model with its tokenizer."""
+
+    model: Any
+    tokenizer: Tokenizer
+
+    def __repr__(self) -> str:
+        return f"LanguageModel({self.name!r}, {self.model.device}, {self.model.dtype})"
+
+    @property
+    def name(self) -> str:
+        return self.model.name_or_path
+
+    @property
+    def max_tokens(self) -> int | None:
+        """The most tokens, prompt included, that the model can take."""
+        return getattr(self.model.config, "max_position_embeddings", None)
+
+    @property
+    def end_tokens(self) -> list[int]:
+        """Ids that end a text."""
+        ids = self.model.generation_config.eos_token_id
+        return [] if ids is None else [ids] if isinstance(ids, int) else list(ids)
+
+    @property
+    def embeddings(self) -> Tensor:
+        """The output embeddings (V, D): a token's logit is its row times the last hidden state."""
+        return self.model.get_output_embeddings().weight.detach()[: self.tokenizer.size]
+
+    @property
+    def blocks(self) -> nn.ModuleList:
+        """The transformer's blocks, in order."""
+        depth = self.model.config.num_hidden_layers
+        return next(m for m in self.model.modules() if isinstance(m, nn.ModuleList) and len(m) == depth)
+
+
+def best_device() -> torch.device:
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def best_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware has it, else float32."""
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
+    return torch.bfloat16 if device.type == "cpu" and cpu_has_bfloat16() else torch.float32
+
+
+def _prepare_gpt2(model: Any) -> None:
+    """Two changes that leave GPT-2's distribution as it is.
+
+    Its logits lie near -100, where bfloat16 counts in steps of 0.5. Subtracting the mean output embedding
+    shifts them all alike, to near 0. And its activation, spelled out in eight operations, is built into torch.
+    """
+    head = model.get_output_embeddings()
+    head.weight = nn.Parameter(head.weight.detach() - head.weight.detach().mean(0))
+    model.config.tie_word_embeddings = False
+    for block in model.transformer.h:
+        if isinstance(block.mlp.act, NewGELUActivation):
+            block.mlp.act = nn.GELU("tanh")
+
+
+def load_model(
+    name: str | Path = GPT2, *, device: str | torch.device | None = None, dtype: torch.dtype | None = None
+) -> LanguageModel:
+    """Load any causal language model, by Hub name or folder. Its weights must be safetensors."""
+    device = best_device() if device is None else torch.device(device)
+    dtype = dtype or best_dtype(device)
+    previous = logging.set_tqdm_hook(lambda _, args, options: progress(*args, **options))
+    try:
+        model = from_pretrained(AutoModelForCausalLM, str(name), dtype="auto", use_safetensors=True)
+    finally:
+        logging.set_tqdm_hook(previous)
+    if model.config.model_type == "gpt2":
+        _prepare_gpt2(model)
+    for parameter in model.parameters():  # buffers, such as rotary frequencies, keep their precision
+        parameter.data = parameter.data.to(dtype)
+    model.to(device).eval()
+    if device.type == "cpu":
+        use_quick_attention(model)
+        pack_linear_layers(model)
+    return LanguageModel(model, load_tokenizer(name))

@@ -1,0 +1,81 @@
+"""Strings to token ids and back: all that most detectors know of a model."""
+
+import hashlib
+import json
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+
+GPT2 = "openai-community/gpt2"
+
+
+class Tokenizer:
+    """A private copy of a Hugging Face tokenizer that never pads or truncates, whoever else uses it."""
+
+    def __init__(self, source: Any) -> None:
+        self.source = source  # the transformers tokenizer, for its chat template
+        self.name: str = source.name_or_path
+        self._backend = tokenizers.Tokenizer.from_str(source.backend_tokenizer.to_str())
+        self._backend.no_padding()
+        self._backend.no_truncation()
+
+    def __repr__(self) -> str:
+        return f"Tokenizer({self.name!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load_tokenizer, (self.name,), {"fingerprint": self.fingerprint}  # all that a cache key needs
+
+    @cached_property
+    def size(self) -> int:
+        return self._backend.get_vocab_size()
+
+    @cached_property
+    def special(self) -> list[int]:
+        """Ids of control tokens, which leave no trace in a string."""
+        return [i for i, token in self._backend.get_added_tokens_decoder().items() if token.special]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the vocabulary: equal for two tokenizers that give every token the same id."""
+        vocabulary = json.dumps(self._backend.get_vocab(), sort_keys=True)
+        return hashlib.sha256(vocabulary.encode()).hexdigest()[:16]
+
+    def encode(self, texts: list[str], *, as_prompt: bool = False) -> list[list[int]]:
+        """Token ids. Only a prompt gets the start token that its model may expect."""
+        whole = [text.encode(errors="replace").decode() for text in texts]  # half an emoji becomes "?"
+        return [e.ids for e in self._backend.encode_batch_fast(whole, add_special_tokens=as_prompt)]
+
+    def decode(self, tokens: list[int]) -> str:
+        return self._backend.decode(tokens, skip_special_tokens=True)
+
+    def pieces(self, tokens: list[int]) -> list[str]:
+        """The text that each token adds. A character split over several tokens goes with the last of them."""
+        stream = tokenizers.decoders.DecodeStream(skip_special_tokens=False)
+        return [stream.step(self._backend, token) or "" for token in tokens]
+
+
+def from_pretrained(loader: Any, name: str, **options: Any) -> Any:
+    """Load from the Hub or a folder, with one error for every way in which a name can be wrong."""
+    try:
+        return loader.from_pretrained(name, **options)
+    except (OSError, ValueError) as error:
+        raise ValueError(
+            f"cannot load {name!r}: expected a causal language model's Hub name, such as {GPT2!r}, or its "
+            f"folder. The cause: {str(error).strip().splitlines()[0]}"
+        ) from error
+
+
+@lru_cache(maxsize=8)
+def _named_tokenizer(name: str) -> Tokenizer:
+    from transformers import AutoTokenizer
+
+    return Tokenizer(from_pretrained(AutoTokenizer, name))
+
+
+def load_tokenizer(source: Any = GPT2) -> Tokenizer:
+    """A tokenizer from a Hub name, a folder or a transformers tokenizer."""
+    if isinstance(source, str | Path):
+        return _named_tokenizer(str(source))
+    return source if isinstance(source, Tokenizer) else Tokenizer(source)
