@@ -1,0 +1,251 @@
+"""The rules that every scheme must keep."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import pytest
+import torch
+
+import wmlib
+from wmlib.corpora import python_docs
+from wmlib.evaluation.metrics import above_alpha
+from wmlib.placement.carriers import Carrier
+from wmlib.schemes.base import MAX_CHARACTERS, NoMarkWarning
+from wmlib.schemes.catalogue import SCHEMES
+from wmlib.stats import Binomial
+
+SECRET = "an unmistakable secret"
+VARIANTS = {name: {"name": name} for name in SCHEMES} | {
+    "light": {"name": "guided", "preset": "light"},
+    "paper": {"name": "guided", "preset": "paper"},
+}
+ODD = [
+    "",
+    " ",
+    "\n",
+    "a",
+    "the the " * 300,
+    "水印是一种统计信号。" * 20,
+    "Это обычный текст.",
+    "\ud83d",
+    "<|endoftext|>",
+]
+
+
+@cache
+def made(variant):
+    return wmlib.scheme(key=SECRET, **VARIANTS[variant])
+
+
+@pytest.fixture(params=VARIANTS)
+def variant(request):
+    return request.param
+
+
+@pytest.fixture
+def mark(variant):
+    return made(variant)
+
+
+@pytest.fixture
+def lm(variant, tiny, request):
+    """A quick model, but for the one scheme that is tied to GPT-2 small."""
+    return request.getfixturevalue("gpt2") if variant == "paper" else tiny
+
+
+@pytest.fixture(scope="module")
+def written(gpt2, prompts):
+    return cache(
+        lambda name: made(name).generate(
+            gpt2, prompts[:4], new_tokens=220 if name == "fixed" else 100, seed=0, stop_at_eos=False
+        )
+    )
+
+
+def test_real_text_is_detected_from_strings_with_its_key_alone(variant, mark, written):
+    texts = written(variant)
+    hits = mark.detect([text.text for text in texts])
+    assert sum(hit.detected for hit in hits) >= 2
+    assert [text.problem is None for text in texts] == [hit.detected for hit in hits]
+    assert all(text.kl > 0 for text in texts)
+    assert min(hit.p_value for hit in mark.with_key("another").detect([text.text for text in texts])) > 1e-4
+
+
+def test_how_a_text_was_saved_changes_nothing(variant, mark, written):
+    text = written(variant)[0].text + "\n\nThe end."
+    assert len(set(mark.detect([text, text + "\n", "\ufeff" + text.replace("\n", "\r\n") + "\r\n"]))) == 1
+
+
+def test_texts_marked_and_settings_saved_earlier_keep_their_scores(variant):
+    folder = Path(__file__).parent / "stored"
+    stored = json.loads((folder / "texts.json").read_text(encoding="utf-8"))[variant]
+    (hit,) = wmlib.load_scheme(folder / f"{variant}.json", "stored").detect(stored["text"])
+    assert hit.detected and hit.n_scored == stored["n_scored"]
+    assert hit.p_value == pytest.approx(stored["p_value"], rel=1e-3, abs=0)
+
+
+def test_scores_are_the_same_in_another_process():
+    code = "import wmlib; print(wmlib.scheme('synthid', 'k').detect('One two three four five six seven.'))"
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert printed.strip() == str(wmlib.scheme("synthid", "k").detect("One two three four five six seven."))
+
+
+def test_there_is_no_default_key_and_nothing_shows_it(variant, mark, written, tmp_path):
+    with pytest.raises(ValueError, match="a key is required"):
+        wmlib.scheme(**VARIANTS[variant])
+    mark.save(tmp_path / "s.json")
+    text = written(variant)[0]
+    shown = repr([mark, vars(mark), vars(text), mark.detect(text.text)]) + (tmp_path / "s.json").read_text()
+    assert SECRET not in shown and mark.key._digest.hex() not in shown and repr(mark.key._digest) not in shown
+
+
+def test_settings_round_trip_and_a_mismatch_is_an_error(variant, written, tmp_path):
+    path, text = tmp_path / "s.json", written(variant)[0].text
+    original = wmlib.scheme(key=SECRET, alpha=0.02, **VARIANTS[variant])
+    original.save(path)
+    loaded = wmlib.load_scheme(path, SECRET)
+    assert repr(loaded) == repr(original) and loaded.detect(text) == original.detect(text)
+    saved = json.loads(path.read_text())
+    for change, message in [({"format": 2}, "format version 2"), ({"fingerprint": "0"}, "fingerprint")]:
+        path.write_text(json.dumps(saved | change))
+        with pytest.raises(ValueError, match=message):
+            wmlib.load_scheme(path, SECRET)
+
+
+@pytest.mark.filterwarnings("ignore", category=NoMarkWarning)
+def test_the_mark_comes_after_temperature_and_truncation(mark, lm):
+    settings = {"new_tokens": 16, "temperature": 0.7, "top_k": 9, "top_p": 0.8, "keep_steps": True, "seed": 0}
+    steps = mark.generate(lm, "Hello there", **settings)[0].steps
+    assert torch.equal(steps.p[0], wmlib.generate(lm, "Hello there", **settings)[0].steps.p[0])
+    assert steps.q.shape == (16, 9) and (steps.p == 0).any() and (steps.q[steps.p == 0] == 0).all()
+    assert not torch.equal(steps.p, steps.q)
+
+
+def test_repeats_are_scored_once(variant, mark):
+    if variant == "kth":  # keyed by position, so repeats are independent
+        assert mark.detect(" one two three" * 100)[0].p_value > 1e-4
+        return
+    once, many = mark.detect([" one two three four five" * 2, " one two three four five" * 50])
+    assert once == many and once.n_scored == 5
+    (hit,) = mark.detect(" a b c d e a b c d f")  # one repeated context, followed by a new token
+    assert hit.n_scored == (5 if mark.carrier.once_per_context else 6)
+
+
+def test_false_positives_hold_over_many_keys(variant, mark):
+    texts = mark.encode([*python_docs(30)[:3], "la la la di da " * 12])
+    p_values = [
+        mark.with_key(key).test(text)[0] for key in range(100 if variant == "kth" else 500) for text in texts
+    ]
+    for alpha in (0.1, 0.01):
+        assert not above_alpha(sum(p <= alpha for p in p_values), len(p_values), alpha)
+
+
+def test_any_text_gets_a_result_and_the_same_one_alone(mark):
+    hits = mark.detect(ODD)
+    assert hits == [mark.detect(text)[0] for text in ODD]
+    assert all(0 < hit.p_value <= 1 for hit in hits) and hits[0] == replace(hits[0], p_value=1, n_scored=0)
+    assert mark.detect([]) == []
+
+
+@pytest.mark.filterwarnings("ignore", category=NoMarkWarning)
+def test_no_state_is_kept_between_calls(mark, lm):
+    first = mark.generate(lm, ["One", "Two three"], new_tokens=12, seed=1)
+    assert mark.generate(lm, ["One", "Two three"], new_tokens=12, seed=2) != first
+    assert mark.generate(lm, ["One", "Two three"], new_tokens=12, seed=1) == first
+
+
+@pytest.mark.filterwarnings("ignore", category=NoMarkWarning)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_and_minus_infinity(variant, mark, lm, dtype):
+    def spoil(_module, _inputs, logits):
+        return logits.index_fill(-1, torch.arange(10, logits.shape[-1]), -torch.inf).to(dtype)
+
+    with lm.model.get_output_embeddings().register_forward_hook(spoil):
+        texts = mark.generate(lm, ["One", "Two three"], new_tokens=14, seed=0)
+    assert all(max(text.tokens) < 10 and 0 < text.kl < 200 for text in texts)
+
+
+@pytest.mark.filterwarnings("ignore", category=NoMarkWarning)
+def test_a_llama_with_pad_id_zero(variant, mark, llama):
+    if variant == "paper":
+        with pytest.raises(ValueError, match="reads hidden states of width 768, not 32"):
+            mark.generate(llama, "One", new_tokens=8)
+        return
+    texts = mark.generate(llama, ["One", "Two three four"], new_tokens=40, seed=0)
+    assert all(mark.test(torch.tensor(text.tokens))[0] < 0.3 for text in texts)
+
+
+def test_a_text_that_could_not_be_marked_says_so(mark, lm):
+    for settings, cause in [
+        ({"temperature": 0}, "greedy decoding"),
+        ({"temperature": 1e-4}, "too predictable"),
+    ]:
+        with pytest.warns(NoMarkWarning, match=cause):
+            (text,) = mark.generate(lm, "Hello", new_tokens=10, seed=0, **settings)
+        assert cause in text.problem
+
+
+def test_each_scheme_states_what_its_detector_needs(variant, mark):
+    assert mark.needs == ("the tokenizer and the codebook" if variant == "paper" else "the tokenizer")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"name": "greenlsit"}, "unknown scheme 'greenlsit': choose from guided, greenlist"),
+        ({"name": "greenlist", "detla": 2}, "unknown greenlist setting 'detla'"),
+        ({"name": "guided", "preset": "heavy"}, "unknown preset 'heavy'"),
+        ({"name": "guided", "layer": 3}, "preset 'robust' has no setting layer"),
+        ({"name": "guided", "preset": "paper", "layer": 13}, "layer must be a number from 1 to 12"),
+        ({"name": "guided", "edits": 0.8}, "edits must be a number from 0 to 0.3"),
+        ({"name": "guided", "alpha": 0}, "alpha must be"),
+        ({"name": "greenlist", "delta": "2"}, "delta must be"),
+    ],
+)
+def test_bad_settings_are_named(settings, message):
+    with pytest.raises(ValueError, match=message):
+        wmlib.scheme(key="k", **settings)
+
+
+def test_bad_texts_are_named():
+    with pytest.raises(TypeError, match=r"texts\[1\] is of type NoneType"):
+        made("guided").detect(["fine", None])
+    with pytest.raises(ValueError, match="past the limit"):
+        made("guided").detect("a" * (MAX_CHARACTERS + 1))
+
+
+def test_a_model_with_another_tokenizer_is_refused(tiny):
+    source = type(tiny.tokenizer.source).from_pretrained(tiny.name)
+    source.add_tokens(["<new>"])
+    with pytest.raises(ValueError, match="make the scheme with tokenizer="):
+        wmlib.scheme("greenlist", "k", tokenizer=source).generate(tiny, "Hello")
+
+
+def test_a_calibrated_threshold_flags_its_share():
+    mark, human = made("gumbel"), python_docs(40)
+    threshold = mark.calibrate(human[:399], 0.05)
+    assert sum(hit.detected for hit in mark.detect(human[:399], threshold=threshold)) == 19
+
+
+def test_results_escape_their_text():
+    html = wmlib.Generation("<script>", 0.0, "<b>", "<img>")._repr_html_()
+    assert "<script>" not in html and "<img>" not in html and "&lt;script&gt;" in html
+
+
+def test_a_readers_own_carrier_and_placement_need_no_registration(gpt2, prompts):
+    class Halves(Carrier):
+        null = Binomial(0.5)
+
+        def draw(self, seeds, tokens):
+            return wmlib.keys.coins(seeds, tokens, 1)[..., 0].float()
+
+        def reweight(self, p, g, strength):
+            return (p.log() + 5 * strength * g).softmax(-1)
+
+    mark = wmlib.Watermark("k", Halves(), lambda state: (state.entropy > 1).float())
+    (text,) = mark.generate(gpt2, prompts[0], new_tokens=80, seed=0, stop_at_eos=False)
+    assert mark.detect(text.text)[0].detected and 0.2 < text.density < 1

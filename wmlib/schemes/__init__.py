@@ -1,0 +1,1 @@
+"""Whole watermarking schemes. Each marks with `generate` and tests with `detect`."""

@@ -1,0 +1,89 @@
+"""The zero-bit watermark: any carrier, any placement, and a detector that needs to know only the carrier."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from wmlib.checks import check_count
+from wmlib.keys import Key
+from wmlib.placement.carriers import Carrier, evidence_id
+from wmlib.placement.mdp import Environment, Goal, Placement
+from wmlib.schemes.base import Scheme
+from wmlib.stats import Null
+from wmlib.tokenizer import GPT2
+from wmlib.writer import Writer
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One text, token by token, as the detector sees it."""
+
+    pieces: list[str]  # the text of each token
+    scores: NDArray
+    counted: NDArray  # False for the first tokens, which lack a context, and for repeats
+    null: Null
+    alpha: float
+
+    def running(self) -> tuple[NDArray, NDArray]:
+        """After each token, the score so far and its threshold, in standard deviations above chance."""
+        n = self.counted.cumsum()
+        threshold = np.where(n > 0, self.null.z(self.null.threshold(n, self.alpha), n), np.nan)
+        return self.null.z((self.scores * self.counted).cumsum(), n), threshold
+
+
+class Watermark(Scheme):
+    """Marks text with `carrier` wherever `placement` says, and detects it by the sum of the tokens' scores.
+
+    `edits` and `worth` complete the `Goal` that a placement with feedback works towards.
+    """
+
+    def __init__(
+        self,
+        key: str | bytes | int | Key | None,
+        carrier: Carrier,
+        placement: Placement,
+        *,
+        context: int = 2,
+        edits: float = Goal.edits,
+        worth: float = Goal.worth,
+        tokenizer: Any = GPT2,
+        alpha: float = 0.001,
+    ) -> None:
+        super().__init__(key, tokenizer=tokenizer, alpha=alpha)
+        check_count("context", context, 1, 32)
+        if carrier.vocabulary not in (None, self.tokenizer.fingerprint):
+            raise ValueError(f"this carrier was learned for another model than {self.tokenizer.name}")
+        self.carrier, self.placement, self.context = carrier, placement, context
+        self.goal, self.needs = Goal(alpha, edits, worth), carrier.needs
+
+    def embed(self, writer: Writer) -> None:
+        Environment(writer, self.carrier, self.key, context=self.context, goal=self.goal).run(self.placement)
+
+    def scores(self, tokens: Tensor) -> tuple[NDArray, NDArray]:
+        """Each token's score (T,), and whether it counts (T,)."""
+        scores, counted = np.zeros(len(tokens)), np.zeros(len(tokens), dtype=bool)
+        if len(tokens) > self.context:
+            seeds, scored = self.key.seeds(tokens[:-1].unfold(0, self.context, 1)), tokens[self.context :]
+            parts = zip(seeds.split(2**16), scored.split(2**16))  # bounds the memory that a long text takes
+            scores[self.context :] = torch.cat(
+                [self.carrier.score(self.carrier.draw(*part)) for part in parts]
+            )
+            _, first = np.unique(evidence_id(self.carrier, seeds, scored).numpy(), return_index=True)
+            counted[self.context + first] = True
+        return scores, counted
+
+    def test(self, tokens: Tensor) -> tuple[float, int, float]:
+        scores, counted = self.scores(tokens)
+        total, n = scores[counted].sum(), int(counted.sum())
+        return float(self.carrier.null.p_value(total, n)), n, float(self.carrier.null.z(total, n))
+
+    def evidence(self, text: str) -> Evidence:
+        """What each token of `text` adds to the test."""
+        (tokens,) = self.encode([text])
+        return Evidence(
+            self.tokenizer.pieces(tokens.tolist()), *self.scores(tokens), self.carrier.null, self.alpha
+        )
