@@ -9,6 +9,7 @@ import wmlib
 from wmlib import sampling
 from wmlib.sampling import Sampling
 from wmlib.tokenizer import GPT2
+from wmlib.writer import seeded
 
 PROMPTS = ["A short one", "", "A prompt that is a good deal longer than the others, so that they are padded"]
 
@@ -49,7 +50,7 @@ def test_the_order_is_temperature_then_top_k_then_top_p():
 def test_the_writer_samples_q(flat_traces):
     q = torch.zeros(8000, 64)
     q[:, :3] = torch.tensor([0.6, 0.3, 0.1])
-    with wmlib.writer.seeded(0):
+    with seeded(0):
         writer = flat_traces.writer(8000, 1)
     counts = writer.write(q).bincount()
     assert stats.chisquare(counts, [4800, 2400, 800]).pvalue > 0.01

@@ -13,6 +13,7 @@ import torch
 import wmlib
 from wmlib.corpora import python_docs
 from wmlib.evaluation.metrics import above_alpha
+from wmlib.keys import coins
 from wmlib.placement.carriers import Carrier
 from wmlib.schemes.base import MAX_CHARACTERS, NoMarkWarning
 from wmlib.schemes.catalogue import SCHEMES
@@ -241,7 +242,7 @@ def test_a_readers_own_carrier_and_placement_need_no_registration(gpt2, prompts)
         null = Binomial(0.5)
 
         def draw(self, seeds, tokens):
-            return wmlib.keys.coins(seeds, tokens, 1)[..., 0].float()
+            return coins(seeds, tokens, 1)[..., 0].float()
 
         def reweight(self, p, g, strength):
             return (p.log() + 5 * strength * g).softmax(-1)

@@ -78,23 +78,31 @@ def _prepare_gpt2(model: Any) -> None:
             block.mlp.act = nn.GELU("tanh")
 
 
-def load_model(
-    name: str | Path = GPT2, *, device: str | torch.device | None = None, dtype: torch.dtype | None = None
-) -> LanguageModel:
-    """Load any causal language model, by Hub name or folder. Its weights must be safetensors."""
+def load_network(
+    kind: Any, name: str | Path, device: str | torch.device | None = None, dtype: torch.dtype | None = None
+) -> Any:
+    """A network of one of transformers' `Auto` kinds, ready for inference. Its weights must be safetensors."""
     device = best_device() if device is None else torch.device(device)
-    dtype = dtype or best_dtype(device)
     previous = logging.set_tqdm_hook(lambda _, args, options: progress(*args, **options))
     try:
-        model = from_pretrained(AutoModelForCausalLM, str(name), dtype="auto", use_safetensors=True)
+        model = from_pretrained(kind, str(name), dtype="auto", use_safetensors=True)
     finally:
         logging.set_tqdm_hook(previous)
     if model.config.model_type == "gpt2":
         _prepare_gpt2(model)
+    dtype = dtype or best_dtype(device)
     for parameter in model.parameters():  # buffers, such as rotary frequencies, keep their precision
         parameter.data = parameter.data.to(dtype)
-    model.to(device).eval()
     if device.type == "cpu":
-        use_quick_attention(model)
         pack_linear_layers(model)
+    return model.to(device).eval()
+
+
+def load_model(
+    name: str | Path = GPT2, *, device: str | torch.device | None = None, dtype: torch.dtype | None = None
+) -> LanguageModel:
+    """Load any causal language model, by Hub name or folder."""
+    model = load_network(AutoModelForCausalLM, name, device, dtype)
+    if model.device.type == "cpu":
+        use_quick_attention(model)
     return LanguageModel(model, load_tokenizer(name))

@@ -62,7 +62,7 @@ def from_pretrained(loader: Any, name: str, **options: Any) -> Any:
         return loader.from_pretrained(name, **options)
     except (OSError, ValueError) as error:
         raise ValueError(
-            f"cannot load {name!r}: expected a causal language model's Hub name, such as {GPT2!r}, or its "
+            f"cannot load {name!r}: expected a model's Hub name, such as {GPT2!r}, or its "
             f"folder. The cause: {str(error).strip().splitlines()[0]}"
         ) from error
 

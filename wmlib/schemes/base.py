@@ -86,6 +86,7 @@ class Scheme(ABC):
 
     def encode(self, texts: list[str]) -> list[Tensor]:
         """Token ids as the detector sees them."""
+        _longest(texts)
         return [
             torch.tensor(ids, dtype=torch.long) for ids in self.tokenizer.encode([*map(canonical, texts)])
         ]
@@ -97,12 +98,7 @@ class Scheme(ABC):
         """
         texts, threshold = as_strings("texts", texts), self.alpha if threshold is None else threshold
         check_number("threshold", threshold, 0, 1)
-        longest = max(map(len, texts), default=0)
-        if longest > MAX_CHARACTERS:
-            raise ValueError(
-                f"a text has {longest:,} characters, past the limit of {MAX_CHARACTERS:,}: split it"
-            )
-        size, hits = max(1, CHUNK_CHARACTERS // (longest + 100)), []
+        size, hits = max(1, CHUNK_CHARACTERS // (_longest(texts) + 100)), []
         for start in progress(range(0, len(texts), size), desc="detecting"):
             for p_value, n_scored, score in map(self.test, self.encode(texts[start : start + size])):
                 hits.append(
@@ -122,6 +118,14 @@ class Scheme(ABC):
         tokenizer = {"tokenizer": self.tokenizer.name, "fingerprint": self.tokenizer.fingerprint}
         info = {"scheme": self.name, "settings": self.settings, "alpha": self.alpha, **tokenizer}
         write_whole(path, stamp("settings", info).encode())
+
+
+def _longest(texts: list[str]) -> int:
+    """The most characters in a text, which must be within the limit."""
+    longest = max(map(len, texts), default=0)
+    if longest > MAX_CHARACTERS:
+        raise ValueError(f"a text has {longest:,} characters, past the limit of {MAX_CHARACTERS:,}: split it")
+    return longest
 
 
 def _why(text: Generation, hit: Detection, sampling: Sampling) -> str:

@@ -1,5 +1,6 @@
 """The zero-bit watermark: any carrier, any placement, and a detector that needs to know only the carrier."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,11 +9,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from wmlib.checks import check_count
+from wmlib.checks import as_strings, check_count
 from wmlib.keys import Key
 from wmlib.placement.carriers import Carrier, evidence_id
 from wmlib.placement.mdp import Environment, Goal, Placement
 from wmlib.schemes.base import Scheme
+from wmlib.schemes.search import Span, best_window, original_offset, sharpen
 from wmlib.stats import Null
 from wmlib.tokenizer import GPT2
 from wmlib.writer import Writer
@@ -87,3 +89,17 @@ class Watermark(Scheme):
         return Evidence(
             self.tokenizer.pieces(tokens.tolist()), *self.scores(tokens), self.carrier.null, self.alpha
         )
+
+    def locate(self, texts: str | Iterable[str]) -> list[Span]:
+        """Search each text for a marked passage. The p-value pays for the search, so it is as valid as any."""
+        spans = []
+        for text in as_strings("texts", texts):
+            evidence = self.evidence(text)
+            z = evidence.null.z(evidence.scores, 1) * evidence.counted
+            p_value, *window = best_window(evidence.scores, evidence.counted, evidence.null)
+            first, last = sharpen(z, *window)
+            n, edges = int(evidence.counted[first:last].sum()), (max(first - self.context, 0), last)
+            start, end = (original_offset(text, len("".join(evidence.pieces[:edge]))) for edge in edges)
+            score = float(z[first:last].sum()) / max(n, 1) ** 0.5
+            spans.append(Span(p_value, p_value <= self.alpha, n, score, start, end))
+        return spans

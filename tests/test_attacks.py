@@ -1,0 +1,92 @@
+from collections import Counter
+from functools import partial
+
+import pytest
+
+import wmlib
+from wmlib.corpora import python_docs
+from wmlib.evaluation import attacks
+from wmlib.evaluation.attacks import sentences, share_changed, words
+
+NUMBERS = " " + " ".join(map(str, range(100)))
+MARK = wmlib.scheme("greenlist", "k", delta=4)
+ATTACKS = {
+    name: getattr(attacks, name)
+    for name in [
+        "delete_words",
+        "insert_words",
+        "truncate",
+        "reorder_sentences",
+        "copy_paste",
+        "homoglyphs",
+        "invisible_characters",
+    ]
+} | {"delete_highest": partial(attacks.delete_highest, mark=MARK)}
+
+
+@pytest.fixture(params=ATTACKS)
+def attack(request):
+    return ATTACKS[request.param]
+
+
+def test_odd_texts_are_accepted_and_rate_zero_changes_nothing(attack):
+    texts = ["", " \n", "word", "水印是一种统计信号。它很难被看见。", "x" * 3000, " Two lines.\n\nAnd more. "]
+    assert attack(texts, 0) == texts
+    for rate in (0.5, 1):
+        edited = attack(texts, rate)
+        assert edited[:2] == texts[:2] and [text.changed for text in edited] == [
+            *map(share_changed, texts, edited)
+        ]
+
+
+@pytest.mark.parametrize("rate", [-0.1, 1.1, float("nan"), "0.5"])
+def test_a_rate_outside_zero_to_one_is_refused(attack, rate):
+    with pytest.raises(ValueError, match="rate must be a number from 0 to 1"):
+        attack(["text"], rate)
+
+
+def test_the_seed_decides(attack):
+    texts = python_docs(80)[:3]
+    assert attack(texts, 0.7, seed=1) == attack(texts, 0.7, seed=1) != texts
+    assert attack(texts[:1], 0.7, seed=1) == attack(texts, 0.7, seed=1)[:1]
+    assert (attack(texts, 0.7, seed=1) == attack(texts, 0.7, seed=2)) == (attack is ATTACKS["delete_highest"])
+
+
+def test_splitting_loses_nothing():
+    for text in [*python_docs(80)[:30], ' "Go!" he said.\n\nA line\nof 3.5 m. 水印。好']:
+        assert "".join(words(text)) == "".join(sentences(text)) == text
+    assert sentences("One. Two?\nThree") == ["One.", " Two?", "\nThree"]
+
+
+def test_word_edits_change_exactly_their_share():
+    (deleted,), (inserted,), (cut,) = (
+        ATTACKS[n](NUMBERS, 0.3) for n in ("delete_words", "insert_words", "truncate")
+    )
+    assert deleted.changed == inserted.changed == cut.changed == 0.3
+    assert sorted(map(int, deleted.split())) == [*map(int, deleted.split())] and len(deleted.split()) == 70
+    assert not Counter(NUMBERS.split()) - Counter(inserted.split()) and len(inserted.split()) == 130
+    assert cut in NUMBERS and len(cut.split()) == 70
+    assert len(attacks.delete_words("水印是一种统计信号啊", 0.3)[0]) == 7
+
+
+def test_reordering_keeps_sentences_and_paragraph_breaks():
+    (text,) = attacks.reorder_sentences("A one. B two.\n\nC three. D four. E five.")
+    assert sorted(s.strip() for s in sentences(text)) == [
+        "A one.",
+        "B two.",
+        "C three.",
+        "D four.",
+        "E five.",
+    ]
+    assert [len(sentences(paragraph)) for paragraph in text.split("\n\n")] == [2, 3] and text.changed > 0
+
+
+def test_pasting_keeps_the_text_whole():
+    (text,) = attacks.copy_paste(NUMBERS, 0.8, human=["lorem " * 1000])
+    assert NUMBERS in text and text.split().count("lorem") == 400
+
+
+def test_the_key_holder_does_more_harm_than_chance(gpt2, prompts):
+    texts = [text.text for text in MARK.generate(gpt2, prompts[:4], new_tokens=80, seed=0, stop_at_eos=False)]
+    aimed, blind = (MARK.detect(ATTACKS[name](texts, 0.2)) for name in ("delete_highest", "delete_words"))
+    assert sum(hit.score for hit in aimed) < 0.75 * sum(hit.score for hit in blind)

@@ -1,0 +1,54 @@
+import pytest
+from rouge_score.rouge_scorer import RougeScorer
+
+import wmlib
+from wmlib.corpora import python_docs
+from wmlib.evaluation.networks import similarity
+from wmlib.evaluation.quality import ROUGES, StepwiseOverlap, bleu, diversity, overlap, rouge
+from wmlib.evaluation.tuning import tune
+
+
+def test_rouge_agrees_with_the_stock_scorer_on_english_and_reads_other_scripts():
+    a, b = (text.encode("ascii", "ignore").decode() for text in python_docs(60)[:2])
+    assert rouge(a, b) == {name: score.fmeasure for name, score in RougeScorer(ROUGES).score(b, a).items()}
+    assert rouge("水印是信号", ["nothing alike", "水印是文字"]) == pytest.approx(
+        {"rouge1": 0.6, "rouge2": 0.5, "rougeL": 0.6}
+    )
+
+
+def test_bleu_by_hand():
+    assert bleu("a b c d e", "a b c d f") == pytest.approx((4 / 5 * 3 / 4 * 2 / 3 * 1 / 2) ** 0.25)
+
+
+def test_free_running_overlap_falls_far_below_stepwise_overlap(gpt2, prompts):
+    settings = {"new_tokens": 60, "seed": 0, "keep_steps": True, "stop_at_eos": False}
+    marked = wmlib.scheme("greenlist", "k", delta=1.0, alpha=0.5).generate(gpt2, prompts[:6], **settings)
+    twins, stepwise = wmlib.generate(gpt2, prompts[:6], **settings), StepwiseOverlap(gpt2.tokenizer)
+    assert overlap(twins, twins)["rougeL"] == stepwise(twins)["rougeL_stepwise"] == [1] * 6
+    assert (
+        sum(overlap(marked, twins)["rougeL"]) / 6 < 0.55
+        and 0.7 < sum(stepwise(marked)["rougeL_stepwise"]) / 6 < 1
+    )
+
+
+def test_diversity_at_its_ends():
+    assert diversity(["a b c d"] * 3) == 0 and diversity(["a b c", "d e f"]) == 1
+
+
+def test_similarity_sees_meaning_and_reads_past_one_window():
+    dog, filler = "A dog is running in the park.", "Interest rates rose again. " * 60
+    same, close, far, ending = similarity(
+        [dog, dog, dog, filler], [dog, "A puppy runs outside.", filler, filler + dog * 60]
+    )
+    assert same == pytest.approx(1, abs=0.01) and close > 0.5 > 0.2 > far and ending < 0.9
+
+
+def test_tuning_meets_a_cost_on_other_prompts_and_refuses_one_out_of_reach(tiny, prompts):
+    def make(delta, key="tuning"):
+        return wmlib.scheme("greenlist", key, delta=delta, alpha=0.5)
+
+    delta = tune(make, tiny, prompts[:8], 5.0, between=(0, 4), new_tokens=20)
+    texts = make(delta, "fresh").generate(tiny, prompts[8:16], new_tokens=20, seed=1)
+    assert sum(text.kl for text in texts) / 8 == pytest.approx(5, rel=0.1)
+    with pytest.raises(ValueError, match="never 500"):
+        tune(make, tiny, prompts[:2], 500, between=(0, 4), new_tokens=20)

@@ -1,0 +1,45 @@
+from functools import partial
+
+import pytest
+
+from wmlib.evaluation.networks import similarity
+from wmlib.evaluation.rewriting import _rewrite_sentences, back_translate, paraphrase, synonyms
+
+TEXT = " The council approved the plan on Tuesday, after a long debate about its cost.\n\nWork will begin in 2019."
+ATTACKS = {
+    "synonyms": synonyms,
+    "back_translate": partial(back_translate, to_english="google/flan-t5-small"),
+    "paraphrase": partial(paraphrase, model="HuggingFaceTB/SmolLM2-135M-Instruct"),
+}
+
+
+@pytest.mark.parametrize("name", ATTACKS)
+def test_the_words_change_and_the_meaning_and_layout_stay(name):
+    attack, odd = ATTACKS[name], ["", " \n", "水印是一种统计信号。"]
+    edited, *untouched, word = attack([TEXT, *odd, "word"], 1.0)
+    assert edited.changed > 0 and similarity([TEXT], [edited])[0] > 0.5
+    assert edited.startswith(" ") and edited.count("\n\n") == 1
+    assert untouched == odd and word.strip()
+    assert attack(TEXT, 0) == [TEXT]
+    with pytest.raises(ValueError, match="rate must be a number from 0 to 1"):
+        attack(TEXT, 20)
+
+
+def test_synonyms_replace_their_share_and_spare_names_and_numbers():
+    (edited,) = synonyms(TEXT, 0.2, seed=3)
+    assert edited.changed == pytest.approx(4 / 19) and "Tuesday," in edited and "2019." in edited
+    assert synonyms(TEXT, 0.2, seed=3) == [edited] != synonyms(TEXT, 0.2, seed=4)
+    assert synonyms("some <mask> words " + "x" * 5000 + " and 水 more", 1)[0].split()[1] == "<mask>"
+
+
+def test_only_the_chosen_sentences_go_to_the_model_in_one_call():
+    calls = []
+
+    def shout(batch):
+        calls.append(batch)
+        return [sentence.upper() for sentence in batch]
+
+    edited = _rewrite_sentences(["one. two. three. four.", "five.\nsix."], 0.5, 0, shout)
+    assert [sum(word.isupper() for word in text.split()) for text in edited] == [2, 1]
+    assert [text.lower() for text in edited] == ["one. two. three. four.", "five.\nsix."]
+    assert len(calls) == 1 and len(calls[0]) == 3

@@ -1,0 +1,25 @@
+"""Plots, coloured tokens, widgets and exercises, for notebooks. Nothing else in wmlib imports this."""
+
+from wmlib.display.exercises import check, close
+from wmlib.display.plots import plot_estimates, plot_running_score
+from wmlib.display.style import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, use_style
+from wmlib.display.text import show_source, show_tokens
+from wmlib.display.widgets import edit_box
+
+__all__ = [
+    "BLUE",
+    "GREEN",
+    "GREY",
+    "ORANGE",
+    "PINK",
+    "RED",
+    "SKY",
+    "check",
+    "close",
+    "edit_box",
+    "plot_estimates",
+    "plot_running_score",
+    "show_source",
+    "show_tokens",
+    "use_style",
+]

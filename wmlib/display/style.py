@@ -1,0 +1,24 @@
+"""The course's one plot style. Its colours are Okabe and Ito's, which colour-blind readers can tell apart."""
+
+import seaborn as sns
+
+BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
+GREY = "#777777"  # always the control: unmarked text, the wrong key, chance
+
+
+def use_style() -> None:
+    sns.set_theme(
+        style="ticks",
+        palette=[BLUE, ORANGE, GREEN, RED, PINK, SKY, GREY],
+        font_scale=0.85,
+        rc={
+            "figure.figsize": (7, 3.1),
+            "figure.dpi": 100,
+            "figure.constrained_layout.use": True,
+            "axes.spines.top": False,
+            "axes.spines.right": False,
+            "axes.titlelocation": "left",
+            "legend.frameon": False,
+            "image.cmap": "cividis",
+        },
+    )

@@ -1,0 +1,140 @@
+"""One fair comparison of any schemes: the same prompts, random numbers, attacks and measurements for all."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from wmlib.checks import as_strings, check_count
+from wmlib.corpora import Corpus
+from wmlib.evaluation.attacks import share_changed
+from wmlib.evaluation.cache import Cache
+from wmlib.models import LanguageModel
+from wmlib.progress import progress
+from wmlib.results import Generation
+from wmlib.sampling import Sampling, encode_prompts, generate
+from wmlib.schemes.base import NoMarkWarning, Scheme
+from wmlib.storage import checksum
+
+Attack = Callable[..., Sequence[str]]  # called as attack(texts, seed=...), with mark= too if it takes that
+Metric = Callable[[list[Generation], list[Generation]], Mapping[str, Sequence[float]]]  # (texts, their twins)
+Similarity = Callable[[list[str], list[str]], Sequence[float]]
+
+
+@dataclass
+class _Batch:
+    """Some prompts, and everything that is done to them whatever the scheme."""
+
+    lm: LanguageModel
+    weights: str
+    ids: list[str]
+    prompts: list[str]
+    seed: int
+    sampling: Sampling
+    cache: Cache
+
+    def generate(self, mark: Scheme | None) -> list[Generation]:
+        write = partial(mark.generate if mark else generate, self.lm, self.prompts, seed=self.seed)
+        inputs = (self.weights, mark, self.prompts, self.seed, self.sampling)
+        with warnings.catch_warnings(action="ignore", category=NoMarkWarning):  # the table says it
+            return self.cache.generations(inputs, lambda: write(**asdict(self.sampling)))
+
+    @cached_property
+    def unmarked(self) -> list[Generation]:
+        return self.generate(None)
+
+    def describe(self, texts: list[Generation], metrics: Sequence[Metric]) -> pd.DataFrame:
+        def measure(metric: Metric) -> dict[str, list[float]]:
+            return {name: [*map(float, values)] for name, values in metric(texts, self.unmarked).items()}
+
+        table = pd.DataFrame([{"tokens": len(t.tokens), "kl": t.kl, "density": t.density} for t in texts])
+        for metric in metrics:
+            inputs = (self.weights, metric, [vars(t) for t in (*texts, *self.unmarked)])
+            table = table.assign(**self.cache.value(inputs, partial(measure, metric)))
+        return table.assign(id=self.ids)
+
+    def attack(self, attack: Attack, texts: list[str], mark: Scheme) -> list[str]:
+        options = {"seed": self.seed} | (
+            {"mark": mark} if "mark" in inspect.signature(attack).parameters else {}
+        )
+        edited = self.cache.value(
+            (attack, texts, options), lambda: as_strings("attacked", attack(texts, **options))
+        )
+        if len(edited) != len(texts):
+            raise ValueError(
+                f"an attack must return one string for each of its {len(texts)} texts, not {len(edited)}"
+            )
+        return edited
+
+
+def compare(
+    lm: LanguageModel,
+    schemes: Mapping[str, Scheme],
+    corpus: Corpus | Sequence[str],
+    attacks: Mapping[str, Attack] | None = None,
+    *,
+    metrics: Sequence[Metric] = (),
+    similarity: Similarity | None = None,
+    keys: Sequence[str] = (),
+    controls: bool = True,
+    seed: int = 0,
+    cache: str | Path | None = ".cache/wmlib",
+    **sampling: Any,
+) -> pd.DataFrame:
+    """Mark, attack and detect, and return a row for each scheme, attack and text.
+
+    Untouched texts have the attack "none". With `controls`, each scheme also tests the unmarked twin of each
+    text, written from the same random numbers, in rows where `marked` is False. `metrics` add columns about
+    the texts as written, and `similarity` one about what an attack did to them. Given `keys`, the batches
+    take them in turn in place of the schemes' own, and `key` is the index of the one used.
+
+    Work is saved in the folder `cache` batch by batch, so a repeated or killed run picks up where it was.
+    For other keywords, such as `new_tokens`, see `Sampling`.
+    """
+    check_count("seed", seed, 0, 2**31)
+    prompts = corpus.prompts if isinstance(corpus, Corpus) else as_strings("corpus", corpus)
+    ids = corpus.ids if isinstance(corpus, Corpus) else [str(i) for i in range(len(prompts))]
+    if not prompts or not schemes or "none" in (attacks or {}):
+        raise ValueError(
+            'compare needs a prompt and a scheme, and keeps the attack name "none" for untouched text'
+        )
+    settings, store = Sampling(**{"keep_steps": bool(metrics)} | sampling), Cache(cache)
+    encode_prompts(lm, prompts, settings.new_tokens)  # refuses a long prompt now, not an hour from now
+    weights = checksum({name: weight.cpu() for name, weight in lm.model.named_parameters()}) if cache else ""
+
+    def tables(batch: _Batch, mark: Scheme) -> Iterator[pd.DataFrame]:
+        for marked in (True, False)[: 1 + controls]:
+            texts = batch.generate(mark) if marked else batch.unmarked
+            table, strings = batch.describe(texts, metrics).assign(marked=marked), [t.text for t in texts]
+            versions = {"none": strings}
+            if marked and attacks:
+                versions |= {name: batch.attack(attack, strings, mark) for name, attack in attacks.items()}
+            for name, edited in versions.items():
+                hits = pd.DataFrame(map(asdict, mark.detect(edited)))
+                rows = table.assign(
+                    attack=name, changed=[*map(share_changed, strings, edited)], **hits, text=edited
+                )
+                if similarity and name != "none":
+                    measure = partial(similarity, strings, edited)
+                    rows["similarity"] = store.value(measure, lambda: [*map(float, measure())])  # noqa: B023
+                yield rows
+
+    size = min(settings.batch_size, -(-len(prompts) // max(len(keys), 1)))  # every key gets a batch
+    starts, parts = range(0, len(prompts), size), []
+    with progress(total=len(starts) * len(schemes), desc="comparing", unit="batch") as bar:
+        for number, start in enumerate(starts):
+            rows, key = slice(start, start + size), number % max(len(keys), 1)
+            batch = _Batch(lm, weights, ids[rows], prompts[rows], (seed << 31) + number, settings, store)
+            for name, mark in schemes.items():
+                parts += [
+                    t.assign(scheme=name, key=key)
+                    for t in tables(batch, mark.with_key(keys[key]) if keys else mark)
+                ]
+                bar.update()
+    table, first = pd.concat(parts, ignore_index=True), ["scheme", "attack", "marked", "id", "key"]
+    return table[[*first, *table.columns.drop([*first, "text"]), "text"]]

@@ -1,0 +1,158 @@
+"""Attacks that run a model. They have the same form as those in `attacks`, and are built for English."""
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+
+import regex
+import torch
+from numpy.random import Generator
+
+from wmlib.checks import as_strings
+from wmlib.evaluation.attacks import Attacked, edit_each, pick, sentences, words
+from wmlib.evaluation.networks import in_batches, language_model, network, transform
+from wmlib.sampling import generate
+
+LONGEST = 80  # words in a sentence that goes to a model; a longer one is cut into pieces
+WINDOW = 24  # words that the masked model reads at a time
+_PLAIN_WORD = regex.compile(r"(?<=^\s{0,4})[a-z]{2,20}(?=\p{P}{0,3}$)")
+_EXAMPLE = (
+    "The bridge, which opened in 1974, will close for repairs on Monday, officials said.",
+    "Officials announced that repairs will shut the bridge from Monday. It first opened in 1974.",
+)
+
+
+def _pieces(text: str) -> list[str]:
+    parts = map(words, sentences(text))
+    return [
+        "".join(part[start : start + LONGEST]) for part in parts for start in range(0, len(part), LONGEST)
+    ]
+
+
+def _rewrite_sentences(
+    texts: str | Iterable[str], rate: float, seed: int, rewrite: Callable[[list[str]], list[str]]
+) -> list[Attacked]:
+    """Replace a share `rate` of each text's sentences by what `rewrite` makes of them, all in one call.
+
+    A sentence stays as it is if it has no Latin letter, or if nothing comes back for it.
+    """
+    texts, wanted, rewritten = as_strings("texts", texts), set(), dict[str, str]()
+
+    def edit(text: str, rng: Generator) -> str:
+        parts = _pieces(text)
+        for i in pick(len(parts), rate, rng):
+            if regex.search(r"\p{Latin}", sentence := parts[i].strip()):
+                wanted.add(sentence)
+                parts[i] = parts[i].replace(sentence, rewritten.get(sentence) or sentence)
+        return "".join(parts)
+
+    edit_each(texts, rate, seed, edit)  # a dry run, to learn which sentences are wanted
+    if wanted:
+        rewritten |= zip(sorted(wanted), rewrite(sorted(wanted)))
+    return edit_each(texts, rate, seed, edit)
+
+
+def back_translate(
+    texts: str | Iterable[str],
+    rate: float = 1.0,
+    *,
+    to_german: str = "google-t5/t5-small",
+    to_english: str = "google/flan-t5-base",
+    seed: int = 0,
+) -> list[Attacked]:
+    """Translate a share `rate` of the sentences into German and back, with two T5-style models."""
+
+    def round_trip(english: list[str]) -> list[str]:
+        german = transform(to_german, [f"translate English to German: {sentence}" for sentence in english])
+        return transform(to_english, [f"translate German to English: {sentence}" for sentence in german])
+
+    return _rewrite_sentences(texts, rate, seed, round_trip)
+
+
+def paraphrase(
+    texts: str | Iterable[str],
+    rate: float = 1.0,
+    *,
+    model: str = "HuggingFaceTB/SmolLM2-360M-Instruct",
+    seed: int = 0,
+) -> list[Attacked]:
+    """Have an instruction model reword a share `rate` of the sentences. A small one often changes facts too."""
+
+    def reword(originals: list[str]) -> list[str]:
+        lm, ask = language_model(model), "Say this in other words: {}".format
+
+        def prompt(sentence: str) -> str:
+            turns = zip(["user", "assistant", "user"], [ask(_EXAMPLE[0]), _EXAMPLE[1], ask(sentence)])
+            chat = [{"role": role, "content": content} for role, content in turns]
+            return lm.tokenizer.source.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
+
+        def run(batch: list[str]) -> list[str]:
+            room = 8 + 3 * max(map(len, lm.tokenizer.encode(batch))) // 2
+            replies = generate(lm, map(prompt, batch), new_tokens=room, temperature=0.7, seed=seed)
+            return [reply.text.strip().partition("\n")[0] for reply in replies]
+
+        return in_batches(run, originals)
+
+    return _rewrite_sentences(texts, rate, seed, reword)
+
+
+@lru_cache(maxsize=2)
+def _whole_words(model: str) -> dict[str, int]:
+    """The lower-case words that are one token of a RoBERTa-style model, with their ids."""
+    vocabulary = network("AutoModelForMaskedLM", model)[1].get_vocab()
+    return {token[1:]: i for token, i in sorted(vocabulary.items()) if regex.fullmatch("Ġ[a-z]{2,}", token)}
+
+
+@torch.no_grad()
+def _substitute(parts: list[str], slots: list[int], model: str) -> list[str]:
+    """The words `parts`, with a substitute at each of the `slots`.
+
+    The model reads them once whole and once masked, so that its guesses keep to the meaning. Of its ten best
+    other words, the one whose embedding is nearest to the original's wins.
+    """
+    (masked_lm, tokenizer), known = network("AutoModelForMaskedLM", model), _whole_words(model)
+    plain = [
+        part.replace("<", "").encode("ascii", "ignore").decode()[:30] for part in parts
+    ]  # no stray masks
+    masked = [
+        " " + tokenizer.mask_token + _PLAIN_WORD.split(p)[1] if i in slots else p for i, p in enumerate(plain)
+    ]
+    encoded = tokenizer("".join(plain), "".join(masked), truncation="only_first", return_tensors="pt").to(
+        masked_lm.device
+    )
+    states = masked_lm.base_model(**encoded)[0][encoded.input_ids == tokenizer.mask_token_id]
+    names, table, parts = list(known), masked_lm.get_input_embeddings().weight, parts.copy()
+    for slot, logits in zip(slots, masked_lm.lm_head(states)[:, list(known.values())], strict=True):
+        (word,) = _PLAIN_WORD.findall(parts[slot])
+        guesses = [names[i] for i in logits.topk(40).indices.tolist() if names[i][:4] != word[:4]][:10] or [
+            word
+        ]
+        original = table[tokenizer.encode(" " + word, add_special_tokens=False)].mean(0)
+        nearness = torch.cosine_similarity(table[[known.get(guess, 0) for guess in guesses]], original)
+        parts[slot] = _PLAIN_WORD.sub(guesses[int(nearness.argmax())], parts[slot])
+    return parts
+
+
+def synonyms(
+    texts: str | Iterable[str],
+    rate: float = 0.2,
+    *,
+    model: str = "distilbert/distilroberta-base",
+    seed: int = 0,
+) -> list[Attacked]:
+    """Replace a share `rate` of the words by a masked model's near-synonyms, which can be antonyms at times.
+
+    Words of four letters or more go first. Names and numbers stay, so a high rate may not be reached.
+    """
+
+    def edit(text: str, rng: Generator) -> str:
+        parts = words(text)
+        found = {
+            int(i): match[0] for i in rng.permutation(len(parts)) if (match := _PLAIN_WORD.search(parts[i]))
+        }
+        chosen = set(sorted(found, key=lambda i: len(found[i]) < 4)[: round(rate * len(parts))])
+        for start in range(0, len(parts), WINDOW):
+            if slots := [i for i in range(WINDOW) if start + i in chosen]:
+                parts[start : start + WINDOW] = _substitute(parts[start : start + WINDOW], slots, model)
+        return "".join(parts)
+
+    return edit_each(texts, rate, seed, edit)
