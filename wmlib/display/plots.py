@@ -21,7 +21,7 @@ def plot_running_score(mark: Watermark, text: str, *, ax: Axes | None = None, **
     if not any(drawn.get_label() == THRESHOLD for drawn in ax.lines):
         ax.plot(tokens, threshold, color="black", linestyle="--", linewidth=1, label=THRESHOLD)
     ax.plot(tokens, score, **line)
-    ax.set(xlabel="tokens read", ylabel="score (standard deviations above chance)")
+    ax.set(xlabel="tokens read", ylabel="score (σ above chance)")
     ax.legend()
     return ax
 
@@ -33,6 +33,6 @@ def plot_estimates(
     ax = ax or plt.gca()
     value, low, high, _ = np.array(list(estimates), dtype=float).T
     bars = np.abs([value - low, high - value])
-    line = {"marker": "o", "markersize": 4, "capsize": 2} | line
-    ax.errorbar(list(x), value, bars, **line)
+    style: dict[str, Any] = {"marker": "o", "markersize": 4, "capsize": 2, **line}
+    ax.errorbar(list(x), value, bars, **style)
     return ax
