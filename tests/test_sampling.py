@@ -2,8 +2,15 @@ import copy
 
 import pytest
 import torch
+from conftest import save_tiny
 from scipy import stats
-from transformers import AutoModelForCausalLM, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    TemperatureLogitsWarper,
+    TopKLogitsWarper,
+    TopPLogitsWarper,
+)
 
 import wmlib
 from wmlib import sampling
@@ -111,3 +118,27 @@ def test_an_unknown_model_is_named(tmp_path):
 def test_bad_sampling_settings_are_named(tiny, bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         wmlib.generate(tiny, "Hello", **bad)
+
+
+@pytest.mark.parametrize(
+    "family", ["opt", "gpt_neox", "qwen2", "mistral", "gemma3_text", "bloom", "gpt_neo", "phi"]
+)
+def test_other_families_match_their_stock_model(family, tmp_path):
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 64}
+    extras = {
+        "opt": {"ffn_dim": 64, "word_embed_proj_dim": 32},
+        "qwen2": {"num_key_value_heads": 2},
+        "mistral": {"num_key_value_heads": 1, "sliding_window": 8},
+        "gemma3_text": {
+            "num_key_value_heads": 2,
+            "head_dim": 8,
+            "sliding_window": 8,
+            "layer_types": ["sliding_attention", "full_attention"],
+        },
+        "gpt_neo": {"attention_types": [[["global"], 2]]},
+    }
+    config = AutoConfig.for_model(family, vocab_size=50257, **sizes, **extras.get(family, {}))
+    lm = wmlib.load_model(save_tiny(config, tmp_path), device="cpu", dtype=torch.float32)
+    stock = AutoModelForCausalLM.from_pretrained(tmp_path)
+    for text in wmlib.generate(lm, PROMPTS[::2], new_tokens=12, seed=0, keep_steps=True, stop_at_eos=False):
+        assert torch.allclose(text.steps.p, stock_probs(stock, lm, text), atol=2e-6)

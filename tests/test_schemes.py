@@ -62,7 +62,11 @@ def lm(variant, tiny, request):
 def written(gpt2, prompts):
     return cache(
         lambda name: made(name).generate(
-            gpt2, prompts[:4], new_tokens=220 if name == "fixed" else 100, seed=0, stop_at_eos=False
+            gpt2,
+            prompts[:4],
+            new_tokens=220 if name in ("fixed", "paper") else 100,
+            seed=0,
+            stop_at_eos=False,
         )
     )
 
@@ -120,8 +124,10 @@ def test_settings_round_trip_and_a_mismatch_is_an_error(variant, written, tmp_pa
 @pytest.mark.filterwarnings("ignore", category=NoMarkWarning)
 def test_the_mark_comes_after_temperature_and_truncation(mark, lm):
     settings = {"new_tokens": 16, "temperature": 0.7, "top_k": 9, "top_p": 0.8, "keep_steps": True, "seed": 0}
-    steps = mark.generate(lm, "Hello there", **settings)[0].steps
-    assert torch.equal(steps.p[0], wmlib.generate(lm, "Hello there", **settings)[0].steps.p[0])
+    steps = mark.generate(lm, "Hello there", stop_at_eos=False, **settings)[0].steps
+    assert torch.equal(
+        steps.p[0], wmlib.generate(lm, "Hello there", stop_at_eos=False, **settings)[0].steps.p[0]
+    )
     assert steps.q.shape == (16, 9) and (steps.p == 0).any() and (steps.q[steps.p == 0] == 0).all()
     assert not torch.equal(steps.p, steps.q)
 

@@ -24,7 +24,7 @@ from wmlib.storage import checksum, load_tensors, save_tensors
 from wmlib.writer import Writer, seeded
 
 CODE_SIZE = 64
-FULL_KL = 2.0  # nats a token at strength 1, to first order, so that a strength costs alike at every layer
+FULL_KL = 2.0  # nats a token at strength 1, to first order; early layers cost far more in fact
 
 
 def unit_rows(codes: Tensor) -> Tensor:

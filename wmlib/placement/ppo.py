@@ -83,8 +83,8 @@ def returns(rewards: Tensor, discount: float) -> Tensor:
 def advantages(rewards: Tensor, values: Tensor, discount: float, gae: float) -> Tensor:
     """Generalised advantage estimates (B, T). With gae = 1 they are the paper's G_t - V(s_t)."""
     next_values = torch.cat([values[:, 1:], torch.zeros_like(values[:, :1])], 1)
-    surprises = rewards + discount * next_values - values
-    return returns(surprises, discount * gae)
+    errors = rewards + discount * next_values - values
+    return returns(errors, discount * gae)
 
 
 def clipped_loss(log_probs: Tensor, old_log_probs: Tensor, advantage: Tensor, clip: float) -> Tensor:

@@ -57,7 +57,7 @@ def robust(traces: Traces) -> Recipe:
 
 
 def paper_as_written(traces: Traces, carrier: Hidden | None = None) -> Recipe:
-    """The paper's state, network, reward and PPO settings. It learns to place no mark at all."""
+    """The paper's state, network, reward and PPO settings. Its marks fade until hardly any text is detected."""
     task = Task(traces, carrier or Hidden.load(GPT2_HIDDEN), DualReward(traces.embeddings), (512,))
     return Recipe(AttentionPolicy(Features(hidden=traces.hidden.shape[2])), task, PAPER_PPO)
 
