@@ -1,0 +1,222 @@
+"""Write the tables of docs/results.md, and its figure, from the rows stored in data/. A few seconds."""
+
+import json
+import re
+from collections.abc import Callable
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from experiments.store import DATA, ROOT
+from wmlib.display import BLUE, GREY, ORANGE, plot_estimates, use_style
+from wmlib.evaluation.judge import perplexity_rise
+from wmlib.evaluation.metrics import Estimate, mean, rate
+from wmlib.stats import least_kl
+
+PAGE, TARGET = ROOT / "docs" / "results.md", 0.978
+RULES = {"ppo": "`light`, worth", "constant": "constant, δ", "induction": "backward induction, worth"}
+
+
+def rows(name: str) -> pd.DataFrame:
+    return pd.read_csv(DATA / f"{name}.csv.gz")
+
+
+def cell(estimate: Estimate, spec: str) -> str:
+    """An estimate whose sample size has a column of its own."""
+    return re.sub(r", n = \d+", "", format(estimate, spec))
+
+
+def table(records: list[dict[str, object]]) -> str:
+    frame = pd.DataFrame(records).fillna("")
+    lines = [frame.columns, ["---"] * frame.shape[1], *frame.astype(str).to_numpy()]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def kl_for_target(arms: pd.DataFrame) -> float:
+    """The constant's KL at 97.8%, from a line through its arms: the probit of detection against root KL."""
+    means = arms.groupby("setting")[["detected", "kl"]].mean()
+    slope, intercept = np.polyfit(means.kl**0.5, stats.norm.ppf(means.detected.clip(upper=0.9995)), 1)
+    return float(((stats.norm.ppf(TARGET) - intercept) / slope) ** 2)
+
+
+def light() -> str:
+    data = rows("light")
+    records = [
+        {
+            "α": alpha,
+            "Placement": f"{RULES[rule]} {setting:g}",
+            "Texts": len(arm),
+            "Detected": cell(rate(arm.detected), ".1%"),
+            "Nats a text": cell(mean(arm.kl), ".2f"),
+        }
+        for (alpha, rule, setting), arm in data.groupby(["alpha", "rule", "setting"], sort=False)
+    ]
+    full = data[data.groupby(["alpha", "rule", "setting"]).key.transform("nunique") == 4].query(
+        "alpha == 0.01"
+    )
+
+    def ratio(sample: pd.DataFrame) -> float:
+        return (
+            kl_for_target(sample.query("rule == 'constant'"))
+            / sample.query("rule == 'ppo' and setting == 40").kl.mean()
+        )
+
+    by_prompt, rng = (
+        full[["id", "rule", "setting", "detected", "kl"]].set_index("id"),
+        np.random.default_rng(0),
+    )
+    ids = by_prompt.index.unique()
+    low, high = np.quantile(
+        [ratio(by_prompt.loc[rng.choice(ids, len(ids))]) for _ in range(200)], [0.025, 0.975]
+    )
+    needed = kl_for_target(full.query("rule == 'constant'"))
+    return (
+        f"{table(records)}\n\nThe constant needs {needed:.1f} nats for 97.8% at α = 0.01. "
+        f"That is **{ratio(full):.2f} times** "
+        f"({low:.2f} to {high:.2f}, resampling prompts) what `light` spends at its default worth of 40."
+    )
+
+
+def light_figure() -> None:
+    use_style()
+    names = {
+        "constant": "best constant strength",
+        "induction": "backward induction",
+        "ppo": "PPO (guided, light)",
+    }
+    for (rule, arms), colour in zip(
+        rows("light").query("alpha == 0.01").groupby("rule"), [ORANGE, "black", BLUE]
+    ):
+        points = [arm for _, arm in arms.groupby("setting")]
+        ax = plot_estimates(
+            [a.kl.mean() for a in points], [rate(a.detected) for a in points], color=colour, label=names[rule]
+        )
+    rates = np.linspace(0.5, 0.9999, 50)
+    ax.fill_betweenx(rates, least_kl(rates, 0.01), color=GREY, alpha=0.25, label="impossible for any scheme")
+    ax.axhline(TARGET, color="black", linestyle=":", linewidth=1, label="97.8%")
+    ax.set(
+        xlabel="KL (nats a text of 64 tokens)",
+        ylabel="share detected at α = 1%",
+        xlim=(0, 18),
+        ylim=(0.65, 1.01),
+    )
+    ax.legend(loc="lower right")
+    plt.savefig(ROOT / "docs" / "light.png", metadata={"Software": None})
+
+
+def robust() -> str:
+    records, data = [], rows("robust").query("scheme != 'robust, free length'")
+    for (model, scheme, length), arm in data.groupby(["model", "scheme", "length"], sort=False):
+        clean = arm[arm.attack == "none"]
+        record = {"Model": model.split("/")[1], "Scheme": scheme, "Tokens": length, "Texts": len(clean)}
+        record["Nats a text"] = cell(mean(clean.kl), ".1f")
+        for attack, attacked in arm.groupby("attack", sort=False):
+            record[attack.replace("none", "clean").capitalize()] = cell(rate(attacked.detected), ".1%")
+        records.append(record)
+    free = rows("robust").query("scheme == 'robust, free length'")
+    early = free[free.tokens < 128]
+    return (
+        f"{table(records)}\n\nWhen the model may end a text early, as it may by default, "
+        f"{rate(free.detected):.1%} of texts of up to 128 tokens are detected. "
+        f"Of the {len(early)} that ended early, {(~early.detected).sum()} "
+        "were missed, and each of those says so in its `problem`."
+    )
+
+
+def false_positives() -> str:
+    records = []
+    for scheme, counts in rows("false_positives").groupby("scheme", sort=False):
+        by_key, by_domain = (
+            counts.groupby(by)[["texts", "at_1e2", "at_1e3"]].sum() for by in ("key", "domain")
+        )
+        for alpha, column in ((0.01, "at_1e2"), (0.001, "at_1e3")):
+            shares, domains = by_key[column] / by_key.texts, by_domain[column] / by_domain.texts
+            above = (
+                stats.ttest_1samp(shares, alpha, alternative="greater").pvalue < 0.01
+                if shares.any()
+                else False
+            )
+            flagged = mean(shares)
+            records.append(
+                {
+                    "Detector": f"`{scheme}`",
+                    "α": f"{alpha:.1%}",
+                    "Texts a key": by_key.texts.max(),
+                    "Flagged": cell(
+                        flagged._replace(low=max(flagged.low, 0))
+                        if shares.any()
+                        else rate([0] * by_key.texts.sum()),
+                        ".3%",
+                    ),
+                    "Above α?": "**yes**" if above else "no",
+                    "Worst key": f"{shares.max():.2%}",
+                    "Worst domain": f"{domains.max():.2%} ({domains.idxmax()})" if shares.any() else "",
+                }
+            )
+    return table(records)
+
+
+def paper() -> str:
+    data, records = rows("paper"), []
+    twins = data.query("scheme == 'paper' and not marked").set_index("id")
+    for scheme, arm in [*data[data.marked].groupby("scheme", sort=False), ("unmarked", twins.reset_index())]:
+        record = {"Scheme": scheme, "Texts": len(arm), "Detected": cell(rate(arm.detected), ".1%")}
+        record |= {"Score (σ)": cell(mean(arm.score), ".1f"), "Nats a text": cell(mean(arm.kl), ".1f")}
+        record["Density"] = f"{arm.density.mean():.2f}"
+        if len(judged := arm.dropna(subset="nll").set_index("id")):
+            record["Perplexity"] = f"{np.exp(judged.nll.mean()):.1f}"
+            record["Rise, per step"] = cell(perplexity_rise(judged.nll_rise), ".1%")
+            record["Rise, plain"] = cell(perplexity_rise(judged.nll - twins.nll), ".1%")
+        records.append(record)
+    return table(records)
+
+
+def training() -> str:
+    histories = {name: rows(f"training-{name}") for name in ("light", "robust", "paper", "paper-as-written")}
+    return table(
+        [
+            {
+                "Preset": f"`{n}`",
+                "Iterations": len(h),
+                "Minutes on one core": f"{h.seconds.iloc[-1] / 60:.1f}",
+            }
+            for n, h in histories.items()
+        ]
+    )
+
+
+def speed() -> str:
+    records = []
+    for work, runs in rows("benchmark").groupby("work", sort=False):
+        runs = runs.set_index("by")
+        for name in runs.index.drop(["transformers", "unmarked"], errors="ignore"):
+            record = {
+                "Work": work,
+                "Scheme": f"`{name}`",
+                "Times as fast": f"{runs.seconds.transformers / runs.seconds[name]:.1f}",
+            }
+            if "unmarked" in runs.index:
+                added = (runs.outside_model[name] - runs.outside_model.unmarked) / runs.seconds.unmarked
+                record["Added outside the model"] = f"{added:.1%}"
+                record["Added end to end"] = f"{runs.seconds[name] / runs.seconds.unmarked - 1:.1%}"
+            records.append(record)
+    peak = json.loads((DATA / "benchmark.json").read_text(encoding="utf-8"))["settings"]["peak_gb"]
+    return f"{table(records)}\n\nwmlib's peak memory in that run was {peak:.1f} GB."
+
+
+SECTIONS: list[Callable[[], str]] = [light, robust, false_positives, paper, training, speed]
+
+
+def filled(page: str) -> str:
+    """The page, with each section's current text between its two markers."""
+    for section in SECTIONS:
+        before, rest = page.split(opening := f"<!-- {section.__name__} -->\n")
+        page = f"{before}{opening}{section()}\n{rest[rest.index('<!-- end -->') :]}"
+    return page
+
+
+if __name__ == "__main__":
+    PAGE.write_text(filled(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+    light_figure()

@@ -1,0 +1,27 @@
+"""The replay traces that every shipped policy is trained on. They are recorded once, in about 3 minutes."""
+
+from pathlib import Path
+
+import wmlib
+from experiments.store import CACHE
+from wmlib.placement.replay import Traces, record
+from wmlib.tokenizer import GPT2
+
+TRAINING, VALIDATION, LENGTH = 192, 64, 512
+
+
+def starter_prompts() -> list[str]:
+    """News, dialogue and story prompts in turn."""
+    corpora = [wmlib.load_corpus(name).prompts for name in ("news", "dialogue", "stories")]
+    return [prompt for three in zip(*corpora) for prompt in three]
+
+
+def training_traces(model: str = GPT2) -> tuple[Traces, Traces]:
+    """Traces to train on, and others to validate on."""
+    path = CACHE / f"traces-{Path(model).name}.safetensors"
+    if not path.exists():
+        record(wmlib.load_model(model), starter_prompts()[: TRAINING + VALIDATION], LENGTH, hidden=True).save(
+            path
+        )
+    traces = Traces.load(path)
+    return traces[:TRAINING], traces[TRAINING:]
