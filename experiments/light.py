@@ -26,6 +26,8 @@ ARMS = [
     ("constant", 1.8, 0.01, 4),
     ("constant", 1.1, 0.01, 1),
     ("induction", 120, 0.01, 4),
+    ("induction", 12, 0.01, 2),
+    ("induction", 9, 0.01, 1),
     ("ppo", 40, 0.001, 2),
     ("constant", 2.0, 0.001, 2),
 ]

@@ -17,6 +17,15 @@ NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 PEAK = (
     "import resource, sys; resource.getrusage(0).ru_maxrss / (2**30 if sys.platform == 'darwin' else 2**20)"
 )
+# nbval moves no sliders, so each function handed to `interact` is also called at the ends of its controls.
+EXTREMES = """
+for drawing in [f for f in globals().values() if type(getattr(f, "widget", None)).__name__ == "interactive"]:
+    for control in drawing.widget.kwargs_widgets:
+        ends = getattr(control, "options", None) or [control.min, control.max]
+        for end in (ends[0], ends[-1]):
+            value = control.base**end if hasattr(control, "base") else end
+            drawing(**drawing.widget.kwargs | {control.description: value})
+"""
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
@@ -40,12 +49,12 @@ def run(path: Path, seed: int | None) -> None:
     if seed is not None:
         (setup,) = (cell for cell in notebook.cells if re.search(r"^SEED = \d+", cell.source, re.M))
         setup.source = re.sub(r"^SEED = \d+", f"SEED = {seed}", setup.source, flags=re.M)
-    notebook.cells.append(nbformat.v4.new_code_cell(PEAK))
+    notebook.cells.append(nbformat.v4.new_code_cell(EXTREMES + PEAK))
     start, resources = time.monotonic(), {"metadata": {"path": path.parent}}
     NotebookClient(
         notebook, timeout=600, record_timing=False, coalesce_streams=True, resources=resources
     ).execute()
-    peak = float(notebook.cells.pop().outputs[0].data["text/plain"])
+    peak = float(notebook.cells.pop().outputs[-1].data["text/plain"])
     cost = f"runs in {time.monotonic() - start:.0f} s and {peak:.1f} GB"
     print(f"{path.name} {cost}", flush=True)
     clean(notebook)

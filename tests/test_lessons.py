@@ -1,4 +1,4 @@
-"""What nbval cannot see: the folded solutions, the stored outputs, and the widgets away from their defaults."""
+"""What nbval cannot see: the folded solutions, the stored outputs, and the edit box."""
 
 import ast
 import re

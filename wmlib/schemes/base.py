@@ -99,7 +99,7 @@ class Scheme(ABC):
         texts, threshold = as_strings("texts", texts), self.alpha if threshold is None else threshold
         check_number("threshold", threshold, 0, 1)
         size, hits = max(1, CHUNK_CHARACTERS // (_longest(texts) + 100)), []
-        for start in progress(range(0, len(texts), size), desc="detecting"):
+        for start in progress(range(0, len(texts), size), desc="detecting", disable=len(texts) <= size):
             for p_value, n_scored, score in map(self.test, self.encode(texts[start : start + size])):
                 hits.append(
                     Detection(float(p_value), bool(p_value <= threshold), int(n_scored), float(score))
