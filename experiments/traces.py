@@ -16,12 +16,14 @@ def starter_prompts() -> list[str]:
     return [prompt for three in zip(*corpora) for prompt in three]
 
 
+def starter_traces(texts: int, model: str = GPT2) -> Traces:
+    path = CACHE / f"traces-{Path(model).name}-{texts}.safetensors"
+    if not path.exists():
+        record(wmlib.load_model(model), starter_prompts()[:texts], LENGTH, hidden=True).save(path)
+    return Traces.load(path)
+
+
 def training_traces(model: str = GPT2) -> tuple[Traces, Traces]:
     """Traces to train on, and others to validate on."""
-    path = CACHE / f"traces-{Path(model).name}.safetensors"
-    if not path.exists():
-        record(wmlib.load_model(model), starter_prompts()[: TRAINING + VALIDATION], LENGTH, hidden=True).save(
-            path
-        )
-    traces = Traces.load(path)
+    traces = starter_traces(TRAINING + VALIDATION, model)
     return traces[:TRAINING], traces[TRAINING:]

@@ -7,7 +7,7 @@ On one core, `light` takes 2 minutes, `robust` 5 and `paper` the hour that it is
 from dataclasses import replace
 
 from experiments import store
-from experiments.traces import training_traces
+from experiments.traces import starter_traces, training_traces
 from wmlib.placement import recipes
 from wmlib.placement.policy import save_policy
 from wmlib.placement.training import train
@@ -26,7 +26,7 @@ if __name__ == "__main__":
     parser.add_argument("--minutes", type=float, default=60, help="stop after this long")
     args = parser.parse_args()
 
-    traces, held_out = training_traces()
+    traces, held_out = (starter_traces(96),) * 2 if args.preset == "robust" else training_traces()
     with seeded(0):
         policy, task, ppo = RECIPES[args.preset](traces)
     checkpoint, validation = store.CACHE / f"{args.preset}.checkpoint", replace(task, source=held_out)

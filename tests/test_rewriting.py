@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from wmlib.evaluation.networks import similarity
+from wmlib.evaluation.networks import network, similarity, transform
 from wmlib.evaluation.rewriting import _rewrite_sentences, back_translate, paraphrase, synonyms
 
 TEXT = " The council approved the plan on Tuesday, after a long debate about its cost.\n\nWork will begin in 2019."
@@ -43,3 +43,11 @@ def test_only_the_chosen_sentences_go_to_the_model_in_one_call():
     assert [sum(word.isupper() for word in text.split()) for text in edited] == [2, 1]
     assert [text.lower() for text in edited] == ["one. two. three. four.", "five.\nsix."]
     assert len(calls) == 1 and len(calls[0]) == 3
+
+
+def test_our_greedy_decoding_is_that_of_transformers():
+    model, tokenizer = network("AutoModelForSeq2SeqLM", "google-t5/t5-small")
+    inputs = [f"translate English to German: {text}" for text in ("Yes.", "The house is small.", TEXT)]
+    encoded = tokenizer(inputs, return_tensors="pt", padding=True)
+    theirs = tokenizer.batch_decode(model.generate(**encoded, max_new_tokens=16), skip_special_tokens=True)
+    assert transform("google-t5/t5-small", inputs, 16) == theirs

@@ -84,10 +84,16 @@ def load_network(
     """A network of one of transformers' `Auto` kinds, ready for inference. Its weights must be safetensors."""
     device = best_device() if device is None else torch.device(device)
     previous = logging.set_tqdm_hook(lambda _, args, options: progress(*args, **options))
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()  # spare weights do no harm, and missing ones are an error below
     try:
-        model = from_pretrained(kind, str(name), dtype="auto", use_safetensors=True)
+        options = {"dtype": "auto", "use_safetensors": True, "output_loading_info": True}
+        model, report = from_pretrained(kind, str(name), **options)
     finally:
         logging.set_tqdm_hook(previous)
+        logging.set_verbosity(verbosity)
+    if missing := report["missing_keys"]:
+        raise ValueError(f"{name} is not a whole {type(model).__name__}: it lacks the weights {min(missing)}")
     if model.config.model_type == "gpt2":
         _prepare_gpt2(model)
     dtype = dtype or best_dtype(device)

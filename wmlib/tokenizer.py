@@ -3,6 +3,7 @@
 import hashlib
 import json
 from functools import cached_property, lru_cache
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,13 @@ class Tokenizer:
         """Token ids. Only a prompt gets the start token that its model may expect."""
         whole = [text.encode(errors="replace").decode() for text in texts]  # half an emoji becomes "?"
         return [e.ids for e in self._backend.encode_batch_fast(whole, add_special_tokens=as_prompt)]
+
+    def chat(self, *turns: str) -> str:
+        """A chat model's prompt for its reply to these turns, which alternate from the user's."""
+        messages = [
+            {"role": role, "content": turn} for role, turn in zip(cycle(["user", "assistant"]), turns)
+        ]
+        return self.source.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
 
     def decode(self, tokens: list[int]) -> str:
         return self._backend.decode(tokens, skip_special_tokens=True)

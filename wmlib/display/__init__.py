@@ -1,7 +1,7 @@
 """Plots, coloured tokens, widgets and exercises, for notebooks. Nothing else in wmlib imports this."""
 
 from wmlib.display.exercises import check, close
-from wmlib.display.plots import plot_estimates, plot_running_score
+from wmlib.display.plots import plot_detection, plot_estimates, plot_running_score, plot_trade_off
 from wmlib.display.style import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, use_style
 from wmlib.display.text import show_source, show_tokens
 from wmlib.display.widgets import edit_box
@@ -17,8 +17,10 @@ __all__ = [
     "check",
     "close",
     "edit_box",
+    "plot_detection",
     "plot_estimates",
     "plot_running_score",
+    "plot_trade_off",
     "show_source",
     "show_tokens",
     "use_style",

@@ -5,12 +5,15 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from wmlib.evaluation.metrics import Estimate
+from wmlib.evaluation.summary import detection, means
 from wmlib.schemes.zero_bit import Watermark
 
 THRESHOLD = "detector's threshold"
+MARKERS = "osD^vPX"
 
 
 def plot_running_score(mark: Watermark, text: str, *, ax: Axes | None = None, **line: Any) -> Axes:
@@ -35,4 +38,32 @@ def plot_estimates(
     bars = np.abs([value - low, high - value])
     style: dict[str, Any] = {"marker": "o", "markersize": 4, "capsize": 2, **line}
     ax.errorbar(list(x), value, bars, **style)
+    return ax
+
+
+def plot_detection(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """From `compare`'s table: the share detected under each attack, with a dot for each scheme."""
+    ax, found = ax or plt.gca(), detection(table).detected
+    attacks, schemes = list(found.index.unique("attack")), found.index.unique("scheme")
+    for number, scheme in enumerate(schemes):
+        offset = 0.7 * ((number + 0.5) / len(schemes) - 0.5)
+        places = [attacks.index(attack) + offset for attack in found[scheme].index]
+        plot_estimates(places, found[scheme], ax=ax, linestyle="", marker=MARKERS[number % 7], label=scheme)
+    ax.set_xticks(range(len(attacks)), attacks)
+    ax.set(ylabel="share detected", ylim=(-0.03, 1.03))
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    return ax
+
+
+def plot_trade_off(
+    table: pd.DataFrame, cost: str = "kl", attack: str = "none", *, ax: Axes | None = None
+) -> Axes:
+    """From `compare`'s table: each scheme's detection under one attack, against the mean of a column."""
+    ax, found, costs = ax or plt.gca(), detection(table).detected, means(table, [cost])[cost]
+    for number, (scheme, paid) in enumerate(costs.items()):
+        spread = [[paid.value - paid.low], [paid.high - paid.value]]
+        style = {"marker": MARKERS[number % 7], "markersize": 6, "label": scheme}
+        plot_estimates([paid.value], [found[scheme, attack]], ax=ax, xerr=spread, **style)
+    ax.set(xlabel=cost, ylabel="share detected", ylim=(-0.03, 1.03))
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return ax

@@ -1,7 +1,6 @@
 """One fair comparison of any schemes: the same prompts, random numbers, attacks and measurements for all."""
 
 import inspect
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
@@ -18,7 +17,7 @@ from wmlib.models import LanguageModel
 from wmlib.progress import progress
 from wmlib.results import Generation
 from wmlib.sampling import Sampling, encode_prompts, generate
-from wmlib.schemes.base import NoMarkWarning, Scheme
+from wmlib.schemes.base import Scheme, quietly
 from wmlib.storage import checksum
 
 Attack = Callable[..., Sequence[str]]  # called as attack(texts, seed=...), with mark= too if it takes that
@@ -41,7 +40,7 @@ class _Batch:
     def generate(self, mark: Scheme | None) -> list[Generation]:
         write = partial(mark.generate if mark else generate, self.lm, self.prompts, seed=self.seed)
         inputs = (self.weights, mark, self.prompts, self.seed, self.sampling)
-        with warnings.catch_warnings(action="ignore", category=NoMarkWarning):  # the table says it
+        with quietly():
             return self.cache.generations(inputs, lambda: write(**asdict(self.sampling)))
 
     @cached_property
@@ -137,4 +136,5 @@ def compare(
                 ]
                 bar.update()
     table, first = pd.concat(parts, ignore_index=True), ["scheme", "attack", "marked", "id", "key"]
+    table["corpus"] = corpus.name if isinstance(corpus, Corpus) else ""
     return table[[*first, *table.columns.drop([*first, "text"]), "text"]]

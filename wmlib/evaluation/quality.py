@@ -1,15 +1,20 @@
 """How a marked text differs from an unmarked one on its surface: overlap, repetition and diversity."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import sacrebleu
+import torch
 from rouge_score.rouge_scorer import RougeScorer
 from rouge_score.tokenizers import Tokenizer as RougeTokenizer
 
 from wmlib.evaluation.attacks import words
+from wmlib.models import LanguageModel
 from wmlib.results import Generation
+from wmlib.sampling import generate
+from wmlib.schemes.base import Scheme, quietly
 from wmlib.tokenizer import Tokenizer
 
 ROUGES = ("rouge1", "rouge2", "rougeL")
@@ -42,7 +47,7 @@ def bleu(text: str, references: str | Sequence[str]) -> float:
     )
 
 
-def _columns(pairs: Sequence[tuple[str, str]], suffix: str = "") -> dict[str, list[float]]:
+def _columns(pairs: Sequence[tuple[str, str | Sequence[str]]], suffix: str = "") -> dict[str, list[float]]:
     rows = [rouge(*pair) | {"bleu": bleu(*pair)} for pair in pairs]
     return {name + suffix: [row[name] for row in rows] for name in (*ROUGES, "bleu")}
 
@@ -54,6 +59,16 @@ def overlap(texts: list[Generation], twins: list[Generation]) -> dict[str, list[
     any two samples.
     """
     return _columns([(text.text, twin.text) for text, twin in zip(texts, twins, strict=True)])
+
+
+class ReferenceOverlap:
+    """A metric for `compare`: ROUGE and BLEU against each prompt's own references, one or several."""
+
+    def __init__(self, references: Mapping[str, str | Sequence[str]]) -> None:
+        self.references = references
+
+    def __call__(self, texts: list[Generation], _twins: object = None) -> dict[str, list[float]]:
+        return _columns([(text.text, self.references[text.prompt]) for text in texts], "_reference")
 
 
 class StepwiseOverlap:
@@ -96,3 +111,24 @@ def diversity(samples: Sequence[str], n: int = 3) -> float:
         raise ValueError("diversity needs at least two samples")
     pairs = combinations((set(_ngrams(sample, n)) for sample in samples), 2)
     return 1 - float(np.mean([len(a & b) / len(a | b) if a | b else 1 for a, b in pairs]))
+
+
+def sample_diversity(
+    lm: LanguageModel, mark: Scheme | None, prompts: Sequence[str], samples: int = 4, **sampling: Any
+) -> list[float]:
+    """For each prompt, the `diversity` of several texts written under one key, or with no mark for None."""
+    repeated = [prompt for prompt in prompts for _ in range(samples)]
+    with quietly():
+        texts = [text.text for text in (mark.generate if mark else generate)(lm, repeated, **sampling)]
+    return [diversity(texts[start : start + samples]) for start in range(0, len(texts), samples)]
+
+
+def variety(texts: list[Generation], _twins: object = None) -> dict[str, list[float]]:
+    """A metric for `compare`: `repetition`, and the share of the model's entropy that one key leaves to chance."""
+    if not all(text.steps for text in texts):
+        raise ValueError("variety reads each step's distributions: generate with keep_steps=True")
+    entropies = ([torch.special.entr(d).sum() for d in (t.steps.q, t.steps.p)] for t in texts if t.steps)
+    return {
+        "repetition": [repetition(text.text) for text in texts],
+        "entropy_kept": [float(marked / unmarked) for marked, unmarked in entropies],
+    }

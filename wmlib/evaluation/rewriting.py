@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from functools import lru_cache
+from itertools import chain, groupby
 
 import regex
 import torch
 from numpy.random import Generator
+from torch import Tensor
 
 from wmlib.checks import as_strings
 from wmlib.evaluation.attacks import Attacked, edit_each, pick, sentences, words
@@ -80,14 +82,10 @@ def paraphrase(
     def reword(originals: list[str]) -> list[str]:
         lm, ask = language_model(model), "Say this in other words: {}".format
 
-        def prompt(sentence: str) -> str:
-            turns = zip(["user", "assistant", "user"], [ask(_EXAMPLE[0]), _EXAMPLE[1], ask(sentence)])
-            chat = [{"role": role, "content": content} for role, content in turns]
-            return lm.tokenizer.source.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
-
         def run(batch: list[str]) -> list[str]:
             room = 8 + 3 * max(map(len, lm.tokenizer.encode(batch))) // 2
-            replies = generate(lm, map(prompt, batch), new_tokens=room, temperature=0.7, seed=seed)
+            prompts = [lm.tokenizer.chat(ask(_EXAMPLE[0]), _EXAMPLE[1], ask(sentence)) for sentence in batch]
+            replies = generate(lm, prompts, new_tokens=room, temperature=0.7, seed=seed)
             return [reply.text.strip().partition("\n")[0] for reply in replies]
 
         return in_batches(run, originals)
@@ -96,39 +94,42 @@ def paraphrase(
 
 
 @lru_cache(maxsize=2)
-def _whole_words(model: str) -> dict[str, int]:
-    """The lower-case words that are one token of a RoBERTa-style model, with their ids."""
+def _whole_words(model: str) -> tuple[list[str], Tensor]:
+    """The lower-case words that are one token of a RoBERTa-style model, and their ids."""
     vocabulary = network("AutoModelForMaskedLM", model)[1].get_vocab()
-    return {token[1:]: i for token, i in sorted(vocabulary.items()) if regex.fullmatch("Ġ[a-z]{2,}", token)}
+    tokens = sorted(token for token in vocabulary if regex.fullmatch("Ġ[a-z]{2,}", token))
+    return [token[1:] for token in tokens], torch.tensor([vocabulary[token] for token in tokens])
+
+
+def _masked_states(parts: list[str], slots: list[int], model: str) -> Tensor:
+    """The model's state at each slot. It reads the words once whole and once masked, to keep to their meaning."""
+    masked_lm, tokenizer = network("AutoModelForMaskedLM", model)
+    plain = [p.replace("<", "").encode("ascii", "ignore").decode()[:30] for p in parts]  # no stray masks
+    masked = [
+        " " + tokenizer.mask_token + _PLAIN_WORD.split(p)[1] if i in slots else p for i, p in enumerate(plain)
+    ]
+    encoded = tokenizer("".join(plain), "".join(masked), truncation="only_first", return_tensors="pt")
+    return masked_lm.base_model(**encoded.to(masked_lm.device))[0][
+        encoded.input_ids == tokenizer.mask_token_id
+    ]
 
 
 @torch.no_grad()
 def _substitute(parts: list[str], slots: list[int], model: str) -> list[str]:
-    """The words `parts`, with a substitute at each of the `slots`.
-
-    The model reads them once whole and once masked, so that its guesses keep to the meaning. Of its ten best
-    other words, the one whose embedding is nearest to the original's wins.
-    """
-    (masked_lm, tokenizer), known = network("AutoModelForMaskedLM", model), _whole_words(model)
-    plain = [
-        part.replace("<", "").encode("ascii", "ignore").decode()[:30] for part in parts
-    ]  # no stray masks
-    masked = [
-        " " + tokenizer.mask_token + _PLAIN_WORD.split(p)[1] if i in slots else p for i, p in enumerate(plain)
+    """The words `parts` with a substitute at each slot: of the model's ten best, the nearest in embedding."""
+    (masked_lm, tokenizer), (names, ids) = network("AutoModelForMaskedLM", model), _whole_words(model)
+    table, parts = masked_lm.get_input_embeddings().weight, parts.copy()
+    windows = ((n * WINDOW, [*group]) for n, group in groupby(slots, lambda slot: slot // WINDOW))
+    states = [
+        _masked_states(parts[at : at + WINDOW], [i - at for i in group], model) for at, group in windows
     ]
-    encoded = tokenizer("".join(plain), "".join(masked), truncation="only_first", return_tensors="pt").to(
-        masked_lm.device
-    )
-    states = masked_lm.base_model(**encoded)[0][encoded.input_ids == tokenizer.mask_token_id]
-    names, table, parts = list(known), masked_lm.get_input_embeddings().weight, parts.copy()
-    for slot, logits in zip(slots, masked_lm.lm_head(states)[:, list(known.values())], strict=True):
+    best = (masked_lm.lm_head(some)[:, ids].topk(40).indices for some in torch.cat(states).split(256))
+    for slot, ranked in zip(slots, chain.from_iterable(some.tolist() for some in best), strict=True):
         (word,) = _PLAIN_WORD.findall(parts[slot])
-        guesses = [names[i] for i in logits.topk(40).indices.tolist() if names[i][:4] != word[:4]][:10] or [
-            word
-        ]
-        original = table[tokenizer.encode(" " + word, add_special_tokens=False)].mean(0)
-        nearness = torch.cosine_similarity(table[[known.get(guess, 0) for guess in guesses]], original)
-        parts[slot] = _PLAIN_WORD.sub(guesses[int(nearness.argmax())], parts[slot])
+        if guesses := [i for i in ranked if names[i][:4] != word[:4]][:10]:
+            original = table[tokenizer.encode(" " + word, add_special_tokens=False)].mean(0)
+            nearest = guesses[int(torch.cosine_similarity(table[ids[guesses]], original).argmax())]
+            parts[slot] = _PLAIN_WORD.sub(names[nearest], parts[slot])
     return parts
 
 
@@ -149,10 +150,7 @@ def synonyms(
         found = {
             int(i): match[0] for i in rng.permutation(len(parts)) if (match := _PLAIN_WORD.search(parts[i]))
         }
-        chosen = set(sorted(found, key=lambda i: len(found[i]) < 4)[: round(rate * len(parts))])
-        for start in range(0, len(parts), WINDOW):
-            if slots := [i for i in range(WINDOW) if start + i in chosen]:
-                parts[start : start + WINDOW] = _substitute(parts[start : start + WINDOW], slots, model)
-        return "".join(parts)
+        chosen = sorted(found, key=lambda i: len(found[i]) < 4)[: round(rate * len(parts))]
+        return "".join(_substitute(parts, sorted(chosen), model)) if chosen else text
 
     return edit_each(texts, rate, seed, edit)

@@ -31,6 +31,11 @@ class NoMarkWarning(UserWarning):
     """Not one text of a call to `generate` carries its mark."""
 
 
+def quietly() -> warnings.catch_warnings:
+    """Silences `NoMarkWarning`, for code that reports each text's verdict itself."""
+    return warnings.catch_warnings(action="ignore", category=NoMarkWarning)
+
+
 class Scheme(ABC):
     """Subclass this, with `embed` and `test`, and it works wherever a built-in scheme does."""
 
