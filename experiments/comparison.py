@@ -9,7 +9,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 import wmlib
@@ -17,7 +16,6 @@ from experiments import store
 from experiments.traces import starter_traces
 from wmlib.evaluation import attacks
 from wmlib.evaluation.cache import Cache
-from wmlib.evaluation.judge import Judge
 from wmlib.evaluation.networks import similarity
 from wmlib.evaluation.quality import StepwiseOverlap, overlap, sample_diversity, variety
 from wmlib.evaluation.rewriting import back_translate, synonyms
@@ -30,15 +28,16 @@ OWN_SETTINGS = {
     "paper": {"name": "guided", "preset": "paper"},
     "light": {"name": "guided", "preset": "light"},
 } | {name: {"name": name, "alpha": FPR} for name in ("fixed", "greenlist", "synthid", "gumbel")}
-# The setting to tune, its upper end, and the rest. Every fifth token cannot spend enough at any strength.
+# The setting to tune, its upper end, and the rest.
 EQUAL_KL = {
     "constant, equal KL": ("strength", 1, {"name": "fixed", "k": 1, "carrier": "tournament"}),
-    "fixed, equal KL": ("strength", 1, {"name": "fixed", "k": 3}),
+    "fixed, equal KL": ("strength", 1, {"name": "fixed"}),
     "greenlist, equal KL": ("delta", 4, {"name": "greenlist"}),
     "synthid, equal KL": ("strength", 1, {"name": "synthid"}),
     "gumbel, equal KL": ("strength", 1, {"name": "gumbel"}),
 }
 SIZES = {"guided": (200, 100, 200), "guided, strongest": (100, 100, 20)}  # texts, rewritten, judged
+SIZES |= dict.fromkeys(list(EQUAL_KL)[1:], (50, 25, 10))
 SMALL = (100, 50, 20)
 QUICK_ATTACKS = {
     "delete 10%": partial(attacks.delete_words, rate=0.1),
@@ -69,19 +68,15 @@ def make(label: str) -> wmlib.Scheme:
     return wmlib.scheme(key=store.KEYS[0], **rest, **{setting: round(tuned, 3)})
 
 
-def judge_first(n: int, texts: list[wmlib.Generation], _twins: object) -> dict[str, list[float]]:
-    return {
-        name: values + [np.nan] * (len(texts) - len(values)) for name, values in Judge()(texts[:n]).items()
-    }
-
-
 def arm(
     run: Callable[..., pd.DataFrame], texts: int, rewritten: int, judged: int, **more: Any
 ) -> pd.DataFrame:
     """One scheme's rows. The costly measurements are of its first texts, which come back from the cache."""
     quick = run(texts, QUICK_ATTACKS, controls=True, **more)
-    slow = run(rewritten, MODEL_ATTACKS, similarity=similarity).query("attack != 'none'")
-    verdicts = run(max(judged, BATCH), metrics=[partial(judge_first, judged)])
+    costly = {name: partial(store.attack_first, rewritten, attack) for name, attack in MODEL_ATTACKS.items()}
+    slow = run(max(rewritten, BATCH), costly, similarity=similarity)
+    slow = slow[(slow.attack != "none") & (slow.text != store.SKIPPED)]
+    verdicts = run(max(judged, BATCH), metrics=[partial(store.judge_first, judged)])
     keys = ["scheme", "attack", "marked", "id"]
     return pd.concat([quick.merge(verdicts[[*keys, "nll", "nll_rise"]], how="left", on=keys), slow])
 
@@ -95,13 +90,8 @@ if __name__ == "__main__":
     schemes, tables = {label: make(label) for label in args.arms or [*OWN_SETTINGS, *EQUAL_KL]}, []
 
     def run(label: str, n: int, *attacks: Any, **more: Any) -> pd.DataFrame:
-        settings = {
-            "keys": store.KEYS[: len(corpus[:n]) // BATCH or 1],
-            "batch_size": BATCH,
-            "keep_steps": True,
-        }
-        return store.run(
-            lm, {label: schemes[label]}, corpus[:n], *attacks, new_tokens=LENGTH, **settings, **more
+        return store.run_in_fifties(
+            lm, {label: schemes[label]}, corpus[:n], *attacks, new_tokens=LENGTH, **more
         )
 
     def diverse(mark: wmlib.Scheme | None) -> list[float]:

@@ -1,4 +1,4 @@
-"""The default `guided` against constant strengths: clean, after deletion, and in excerpts. About 12 minutes."""
+"""The default `guided` against a constant: clean, after deletion, and in excerpts. About 16 minutes on one core."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -13,15 +13,12 @@ from wmlib.tokenizer import GPT2, load_tokenizer
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # (model, scheme, tokens, texts). A number is the tournament's constant strength.
 ARMS = [
-    (GPT2, "robust", 128, 512),
-    (GPT2, 0.4, 128, 256),
-    (GPT2, 0.44, 128, 256),
-    (GPT2, "robust", 487, 128),
-    (GPT2, 0.4, 487, 64),
-    (GPT2, "robust", 312, 128),
-    (GPT2, "synthid", 312, 32),
-    (SMOL, "robust", 128, 96),
-    (SMOL, "robust", 487, 32),
+    (GPT2, "robust", 128, 300),
+    (GPT2, 0.48, 128, 200),
+    (GPT2, "robust", 487, 100),
+    (GPT2, 0.48, 487, 50),
+    (SMOL, "robust", 128, 64),
+    (SMOL, "robust", 487, 16),
 ]
 
 
@@ -33,7 +30,7 @@ def excerpt(texts: Iterable[str], *, model: str, part: slice, seed: int) -> list
 def make(name: str | float, model: str) -> wmlib.Scheme:
     if isinstance(name, float):
         return wmlib.scheme("fixed", store.KEYS[0], k=1, carrier="tournament", strength=name, tokenizer=model)
-    return wmlib.scheme({"robust": "guided"}.get(name, name), store.KEYS[0], tokenizer=model)
+    return wmlib.scheme("guided", store.KEYS[0], tokenizer=model)
 
 
 if __name__ == "__main__":
@@ -46,8 +43,10 @@ if __name__ == "__main__":
             attacks["last 128"] = partial(excerpt, model=model, part=slice(-128, None))
         label = f"constant {name}" if isinstance(name, float) else name
         schemes[label] = mark = make(name, model)
+        keys = store.KEYS[: max(texts // 50, 1)]  # a batch of fewer texts would be slow
+        corpus = store.prompts(args, texts)
         table = store.run(
-            models[model], {label: mark}, store.prompts(args, texts), attacks, new_tokens=length
+            models[model], {label: mark}, corpus, attacks, keys=keys, new_tokens=length, batch_size=75
         )
         tables.append(table.assign(model=model, length=length))
         found = table.groupby("attack").detected.mean().round(3).to_dict()
@@ -56,7 +55,13 @@ if __name__ == "__main__":
     # Every default untouched: the model may end a text early.
     default = {"robust, free length": make("robust", GPT2)}
     table = store.run(
-        models[GPT2], default, store.prompts(args, 128), new_tokens=128, stop_at_eos=True, seed=1
+        models[GPT2],
+        default,
+        store.prompts(args, 64),
+        new_tokens=128,
+        stop_at_eos=True,
+        seed=1,
+        keys=store.KEYS[:1],
     )
     tables.append(table.assign(model=GPT2, length=128))
     store.save(

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import platform
 from collections.abc import Mapping
 from importlib.metadata import version
@@ -13,7 +14,8 @@ import torch
 
 import wmlib
 from wmlib.corpora import Corpus
-from wmlib.evaluation.harness import compare
+from wmlib.evaluation.harness import Attack, compare
+from wmlib.evaluation.judge import Judge
 from wmlib.models import LanguageModel
 from wmlib.placement.recipes import WEIGHTS
 from wmlib.storage import checksum, load_tensors
@@ -21,6 +23,7 @@ from wmlib.storage import checksum, load_tensors
 ROOT = Path(__file__).parents[1]
 DATA, CACHE = ROOT / "data", ROOT / ".cache"
 KEYS = [f"evaluation key {i}" for i in range(4)]  # public, and used for nothing else: training draws its own
+SKIPPED = "(skipped)"
 
 
 def options(description: str | None, *, corpus: bool = True) -> argparse.ArgumentParser:
@@ -78,3 +81,23 @@ def run(
     """`compare` as the experiments use it: cached, at a forced length, with the evaluation keys in turn."""
     defaults = {"keys": KEYS, "controls": False, "stop_at_eos": False, "cache": CACHE / "wmlib"}
     return compare(lm, schemes, corpus, *args, **defaults | more)
+
+
+def run_in_fifties(
+    lm: LanguageModel, schemes: Mapping[str, wmlib.Scheme], corpus: Corpus, *args: Any, **more: Any
+) -> pd.DataFrame:
+    """`run` with a key for each 50 texts. A call for the first 50 or 100 then finds its texts in the cache."""
+    keys = KEYS[: max(len(corpus) // 50, 1)]
+    return run(lm, schemes, corpus, *args, keys=keys, batch_size=50, keep_steps=True, **more)
+
+
+def judge_first(n: int, texts: list[wmlib.Generation]) -> dict[str, list[float]]:
+    """The judge's columns for the first n texts of a batch. It costs three times as much as writing them."""
+    return {
+        name: values + [math.nan] * (len(texts) - len(values)) for name, values in Judge()(texts[:n]).items()
+    }
+
+
+def attack_first(n: int, attack: Attack, texts: list[str], seed: int) -> list[str]:
+    """A slow attack on the first n texts of a batch. The others become `SKIPPED`."""
+    return [*attack(texts[:n], seed=seed), *[SKIPPED] * len(texts[n:])]

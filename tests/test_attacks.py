@@ -15,6 +15,7 @@ ATTACKS = {
     for name in [
         "delete_words",
         "insert_words",
+        "replace_words",
         "truncate",
         "reorder_sentences",
         "copy_paste",
@@ -90,3 +91,9 @@ def test_the_key_holder_does_more_harm_than_chance(gpt2, prompts):
     texts = [text.text for text in MARK.generate(gpt2, prompts[:4], new_tokens=80, seed=0, stop_at_eos=False)]
     aimed, blind = (MARK.detect(ATTACKS[name](texts, 0.2)) for name in ("delete_highest", "delete_words"))
     assert sum(hit.score for hit in aimed) < 0.75 * sum(hit.score for hit in blind)
+
+
+def test_a_replaced_word_is_always_another_one():
+    (edited,) = attacks.replace_words(NUMBERS, 0.3)
+    assert sum(a != b for a, b in zip(edited.split(), NUMBERS.split(), strict=True)) == 30
+    assert attacks.replace_words("same same", 1) == ["same same"]

@@ -91,3 +91,24 @@ def test_a_missing_key_is_named(run, monkeypatch):
 def test_importing_and_help_do_not_load_torch():
     code = "import sys, wmlib.cli; wmlib.cli._parser().format_help(); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_message_goes_in_and_comes_out(run):
+    options = ["--scheme", "trellis", "--set", "bits=16"]
+    (row,) = run(
+        "generate", *options, "--message-text", "Al", "--new-tokens", 50, "--seed", 0, stdin=b"On Monday"
+    )
+    piped = json.dumps(row).encode()
+    (hit,) = run("detect", *options, stdin=piped)
+    assert (hit["message"], hit["message_text"]) == ("0x416c", "Al")
+    claims = [
+        run("detect", *options, "--message", claim, stdin=piped)[0] for claim in ("0x416C", 16748, 16749)
+    ]
+    assert [claim["detected"] for claim in claims] == [True, True, False]
+    for argv, error in [
+        (["generate", *options], "give either --message or --message-text"),
+        (["detect", *options, "--message", "Al"], "for a string use --message-text"),
+        (["detect", "--message", 1], "guided carries no message"),
+    ]:
+        with pytest.raises(SystemExit, match=error):
+            run(*argv, stdin=b"Text")

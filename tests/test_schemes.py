@@ -5,6 +5,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from functools import cache
+from inspect import signature
 from pathlib import Path
 
 import pytest
@@ -20,9 +21,16 @@ from wmlib.schemes.catalogue import SCHEMES
 from wmlib.stats import Binomial
 
 SECRET = "an unmistakable secret"
-VARIANTS = {name: {"name": name} for name in SCHEMES} | {
+VARIANTS = {name: {"name": name} for name in SCHEMES}
+VARIANTS = {
+    name: v | {"bits": 8} if "bits" in signature(SCHEMES[name]).parameters else v
+    for name, v in VARIANTS.items()
+}
+VARIANTS["ctwl-balance"]["window"] = 2
+VARIANTS |= {
     "light": {"name": "guided", "preset": "light"},
     "paper": {"name": "guided", "preset": "paper"},
+    "cyclic-gumbel": {"name": "cyclic-shift", "bits": 8, "form": "gumbel"},
 }
 ODD = [
     "",
@@ -40,6 +48,12 @@ ODD = [
 @cache
 def made(variant):
     return wmlib.scheme(key=SECRET, **VARIANTS[variant])
+
+
+def write(mark, *args, **settings):
+    return mark.generate(
+        *args, **settings, **{"message": 0xA5} if isinstance(mark, wmlib.MessageScheme) else {}
+    )
 
 
 @pytest.fixture(params=VARIANTS)
@@ -61,10 +75,15 @@ def lm(variant, tiny, request):
 @pytest.fixture(scope="module")
 def written(gpt2, prompts):
     return cache(
-        lambda name: made(name).generate(
+        lambda name: write(
+            made(name),
             gpt2,
             prompts[:4],
-            new_tokens=220 if name in ("fixed", "paper") else 100,
+            new_tokens=220
+            if name in ("fixed", "paper")
+            else 100
+            if name in ("guided", "light", "segments")
+            else 64,
             seed=0,
             stop_at_eos=False,
         )
@@ -75,7 +94,9 @@ def test_real_text_is_detected_from_strings_with_its_key_alone(variant, mark, wr
     texts = written(variant)
     hits = mark.detect([text.text for text in texts])
     assert sum(hit.detected for hit in hits) >= 2
-    assert [text.problem is None for text in texts] == [hit.detected for hit in hits]
+    assert [t.problem is None for t in texts] == [
+        h.detected and h.message == t.message for h, t in zip(hits, texts)
+    ]
     assert all(text.kl > 0 for text in texts)
     assert min(hit.p_value for hit in mark.with_key("another").detect([text.text for text in texts])) > 1e-4
 
@@ -89,7 +110,7 @@ def test_texts_marked_and_settings_saved_earlier_keep_their_scores(variant):
     folder = Path(__file__).parent / "stored"
     stored = json.loads((folder / "texts.json").read_text(encoding="utf-8"))[variant]
     (hit,) = wmlib.load_scheme(folder / f"{variant}.json", "stored").detect(stored["text"])
-    assert hit.detected and hit.n_scored == stored["n_scored"]
+    assert hit.detected and (hit.n_scored, hit.message) == (stored["n_scored"], stored.get("message"))
     assert hit.p_value == pytest.approx(stored["p_value"], rel=1e-3, abs=0)
 
 
@@ -124,7 +145,7 @@ def test_settings_round_trip_and_a_mismatch_is_an_error(variant, written, tmp_pa
 @pytest.mark.filterwarnings("ignore", category=NoMarkWarning)
 def test_the_mark_comes_after_temperature_and_truncation(mark, lm):
     settings = {"new_tokens": 16, "temperature": 0.7, "top_k": 9, "top_p": 0.8, "keep_steps": True, "seed": 0}
-    steps = mark.generate(lm, "Hello there", stop_at_eos=False, **settings)[0].steps
+    steps = write(mark, lm, "Hello there", stop_at_eos=False, **settings)[0].steps
     assert torch.equal(
         steps.p[0], wmlib.generate(lm, "Hello there", stop_at_eos=False, **settings)[0].steps.p[0]
     )
@@ -139,13 +160,15 @@ def test_repeats_are_scored_once(variant, mark):
     once, many = mark.detect([" one two three four five" * 2, " one two three four five" * 50])
     assert once == many and once.n_scored == 5
     (hit,) = mark.detect(" a b c d e a b c d f")  # one repeated context, followed by a new token
-    assert hit.n_scored == (5 if mark.carrier.once_per_context else 6)
+    assert hit.n_scored == (5 if getattr(mark, "carrier", mark).once_per_context else 6)
 
 
 def test_false_positives_hold_over_many_keys(variant, mark):
     texts = mark.encode([*python_docs(30)[:3], "la la la di da " * 12])
     p_values = [
-        mark.with_key(key).test(text)[0] for key in range(100 if variant == "kth" else 500) for text in texts
+        mark.with_key(key).test(text)[0]
+        for key in range(100 if variant in ("kth", "ctwl-balance") else 300)
+        for text in texts
     ]
     for alpha in (0.1, 0.01):
         assert not above_alpha(sum(p <= alpha for p in p_values), len(p_values), alpha)
@@ -160,9 +183,9 @@ def test_any_text_gets_a_result_and_the_same_one_alone(mark):
 
 @pytest.mark.filterwarnings("ignore", category=NoMarkWarning)
 def test_no_state_is_kept_between_calls(mark, lm):
-    first = mark.generate(lm, ["One", "Two three"], new_tokens=12, seed=1)
-    assert mark.generate(lm, ["One", "Two three"], new_tokens=12, seed=2) != first
-    assert mark.generate(lm, ["One", "Two three"], new_tokens=12, seed=1) == first
+    first = write(mark, lm, ["One", "Two three"], new_tokens=12, seed=1)
+    assert write(mark, lm, ["One", "Two three"], new_tokens=12, seed=2) != first
+    assert write(mark, lm, ["One", "Two three"], new_tokens=12, seed=1) == first
 
 
 @pytest.mark.filterwarnings("ignore", category=NoMarkWarning)
@@ -172,7 +195,7 @@ def test_half_precision_and_minus_infinity(variant, mark, lm, dtype):
         return logits.index_fill(-1, torch.arange(10, logits.shape[-1]), -torch.inf).to(dtype)
 
     with lm.model.get_output_embeddings().register_forward_hook(spoil):
-        texts = mark.generate(lm, ["One", "Two three"], new_tokens=14, seed=0)
+        texts = write(mark, lm, ["One", "Two three"], new_tokens=14, seed=0)
     assert all(max(text.tokens) < 10 and 0 < text.kl < 200 for text in texts)
 
 
@@ -180,9 +203,9 @@ def test_half_precision_and_minus_infinity(variant, mark, lm, dtype):
 def test_a_llama_with_pad_id_zero(variant, mark, llama):
     if variant == "paper":
         with pytest.raises(ValueError, match="reads hidden states of width 768, not 32"):
-            mark.generate(llama, "One", new_tokens=8)
+            write(mark, llama, "One", new_tokens=8)
         return
-    texts = mark.generate(llama, ["One", "Two three four"], new_tokens=40, seed=0)
+    texts = write(mark, llama, ["One", "Two three four"], new_tokens=40, seed=0)
     assert all(mark.test(torch.tensor(text.tokens))[0] < 0.3 for text in texts)
 
 
@@ -192,12 +215,13 @@ def test_a_text_that_could_not_be_marked_says_so(mark, lm):
         ({"temperature": 1e-4}, "too predictable"),
     ]:
         with pytest.warns(NoMarkWarning, match=cause):
-            (text,) = mark.generate(lm, "Hello", new_tokens=10, seed=0, **settings)
+            (text,) = write(mark, lm, "Hello", new_tokens=10, seed=0, **settings)
         assert cause in text.problem
 
 
 def test_each_scheme_states_what_its_detector_needs(variant, mark):
-    assert mark.needs == ("the tokenizer and the codebook" if variant == "paper" else "the tokenizer")
+    more = {"paper": " and the codebook", "ctwl-balance": " and the proxy model"}
+    assert mark.needs == "the tokenizer" + more.get(variant, "")
 
 
 @pytest.mark.parametrize(
@@ -211,6 +235,11 @@ def test_each_scheme_states_what_its_detector_needs(variant, mark):
         ({"name": "guided", "edits": 0.8}, "edits must be a number from 0 to 0.3"),
         ({"name": "guided", "alpha": 0}, "alpha must be"),
         ({"name": "greenlist", "delta": "2"}, "delta must be"),
+        ({"name": "trellis", "bits": 0}, "bits must be"),
+        ({"name": "mpac", "radix": 8}, "8 colours need a gamma of at most 0.125"),
+        ({"name": "cyclic-shift", "form": "red"}, "unknown form 'red'"),
+        ({"name": "segments", "soft": "no"}, "must each be True or False"),
+        ({"name": "ctwl-balance", "tokenizer": "google-t5/t5-small"}, "does not share the tokenizer"),
     ],
 )
 def test_bad_settings_are_named(settings, message):

@@ -24,7 +24,9 @@ def test_the_results_page_matches_the_rows():
     assert report.filled(page) == page
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/training.md", "docs/evaluation.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/usage.md", "docs/training.md", "docs/evaluation.md", "docs/messages.md"]
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     examples, names = (

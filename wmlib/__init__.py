@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from wmlib.schemes.base import Scheme as Scheme
     from wmlib.schemes.catalogue import load_scheme as load_scheme
     from wmlib.schemes.catalogue import scheme as scheme
+    from wmlib.schemes.multibit.base import MessageScheme as MessageScheme
     from wmlib.schemes.zero_bit import Watermark as Watermark
 
 # Names load on first use, so that `import wmlib` and `wmlib --help` do not wait for torch.
@@ -24,6 +25,7 @@ _HOMES = {
     "Detection": "results",
     "Generation": "results",
     "Key": "keys",
+    "MessageScheme": "schemes.multibit.base",
     "Scheme": "schemes.base",
     "Watermark": "schemes.zero_bit",
     "generate": "sampling",

@@ -5,7 +5,6 @@ import json
 import os
 import sys
 import warnings
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +25,7 @@ def _parser() -> argparse.ArgumentParser:
         help=".txt, .jsonl or .csv (default: standard input)",
     )
     add("--key", help=f"the secret key; safer in ${KEY_VARIABLE}, where other users cannot list it")
-    add("--scheme", help="guided (the default), greenlist, fixed, synthid, gumbel or kth")
+    add("--scheme", help="guided (the default), greenlist, synthid, trellis, or any other name")
     add(
         "--set",
         action="append",
@@ -34,6 +33,8 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME=VALUE",
         help="a scheme's setting, as in preset=light",
     )
+    add("--message", help="the message to embed, or the claim to test: a number such as 61 or 0xF38B")
+    add("--message-text", metavar="TEXT", help="the same, as a short string")
     add("--alpha", type=float, help="the false-positive rate (default: 0.001)")
     add("--settings", metavar="FILE", help="saved settings, in place of --scheme, --set and --alpha")
     add("--model", help="a Hub name or a folder (default: GPT-2); detect loads only its tokenizer")
@@ -94,6 +95,32 @@ def _scheme(args: argparse.Namespace, key: str) -> "wmlib.Scheme":
     return wmlib.scheme(args.scheme or "guided", key, **settings)
 
 
+def _message(args: argparse.Namespace, mark: "wmlib.Scheme") -> dict[str, Any]:
+    """The keyword for a message, if one was given."""
+    given, carries = [m for m in (args.message, args.message_text) if m is not None], hasattr(mark, "bits")
+    if given and not carries:
+        raise ValueError(f"{mark.name} carries no message: use a scheme that does, such as --scheme trellis")
+    if len(given) > 1 or (carries and not given and args.command == "generate"):
+        raise ValueError(f"{mark.name} carries a message: give either --message or --message-text")
+    if args.message is None:
+        return {"message": args.message_text} if given else {}
+    try:
+        return {"message": int(args.message, 16 if args.message.lower().startswith("0x") else 10)}
+    except ValueError:
+        raise ValueError(
+            f"--message takes a number, not {args.message!r}: for a string use --message-text"
+        ) from None
+
+
+def _verdict(hit: "wmlib.Detection") -> dict[str, Any]:
+    """Messages are written in hexadecimal, because many JSON readers round large numbers."""
+    row = hit.as_dict()
+    if hit.best_guess is not None:
+        row |= {name: hex(row[name]) for name in ("best_guess", "message") if row[name] is not None}
+        row["message_text"] = hit.as_text()
+    return row
+
+
 def _run(args: argparse.Namespace) -> list[dict[str, Any]]:
     key, detecting = args.key or os.environ.get(KEY_VARIABLE), args.command == "detect"
     if not key:
@@ -103,10 +130,13 @@ def _run(args: argparse.Namespace) -> list[dict[str, Any]]:
     if not records:
         raise ValueError("the input is empty")
     mark, strings = _scheme(args, key), [record[column] for record in records]
+    message = _message(args, mark)
     if detecting:
-        return [{"id": record["id"], **asdict(hit)} for record, hit in zip(records, mark.detect(strings))]
+        return [{"id": r["id"], **_verdict(hit)} for r, hit in zip(records, mark.detect(strings, **message))]
     sampling = {"new_tokens": args.new_tokens, "temperature": args.temperature, "top_k": args.top_k}
-    texts = mark.generate(wmlib.load_model(mark.tokenizer.name), strings, seed=args.seed, **sampling)
+    texts = mark.generate(
+        wmlib.load_model(mark.tokenizer.name), strings, seed=args.seed, **message, **sampling
+    )
     return [
         {"id": record["id"], "prompt": t.prompt, "text": t.text, "kl": round(t.kl, 3), "problem": t.problem}
         for record, t in zip(records, texts)

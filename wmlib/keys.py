@@ -12,7 +12,10 @@ from numbers import Integral
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
+
+STRIDE = 0x9E3779B97F4A7C15  # between the states of the SplitMix64 generator
 
 
 class Key:
@@ -48,16 +51,24 @@ class Key:
         return torch.from_numpy(np.frombuffer(digests, "<i8").reshape(contexts.shape[:-1]))
 
 
+def _scramble(x: NDArray) -> NDArray:
+    """SplitMix64's output function, in place."""
+    x ^= x >> 30
+    x *= 0xBF58476D1CE4E5B9
+    x ^= x >> 27
+    x *= 0x94D049BB133111EB
+    x ^= x >> 31
+    return x
+
+
 def mix(seeds: Tensor, tokens: Tensor) -> Tensor:
     """64 random-looking bits for each seed and token, broadcast together.
 
     This is output number `token` (from 0) of the SplitMix64 generator started at `seed`.
     """
     with np.errstate(over="ignore"):  # arithmetic modulo 2^64 is the point
-        x = seeds.numpy().view(np.uint64) + (tokens.numpy().astype(np.uint64) + 1) * 0x9E3779B97F4A7C15
-        x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9
-        x = (x ^ (x >> 27)) * 0x94D049BB133111EB
-        return torch.from_numpy(np.asarray(x ^ (x >> 31)).view(np.int64))
+        state = seeds.numpy().view(np.uint64) + (tokens.numpy().astype(np.uint64) + 1) * STRIDE
+    return torch.from_numpy(_scramble(np.asarray(state)).view(np.int64))
 
 
 def uniforms(seeds: Tensor, tokens: Tensor) -> Tensor:
@@ -75,3 +86,15 @@ def coins(seeds: Tensor, tokens: Tensor, count: int) -> Tensor:
 def normals(seeds: Tensor, count: int) -> Tensor:
     """`count` independent standard normal numbers (..., count) for each seed."""
     return torch.special.ndtri(uniforms(seeds[..., None], torch.arange(count)))
+
+
+def entries(seeds: Tensor, index: Tensor) -> Tensor:
+    """Entry `index` of each seed's endless vector of 16-bit numbers: each output of `mix` holds four."""
+    return mix(seeds, index // 4) >> (index % 4 * 16) & 0xFFFF
+
+
+def stretch(seed: int, start: int, count: int) -> NDArray:
+    """`count` entries in a row (uint16) of one seed's vector, far more quickly than one by one."""
+    state = np.arange(start // 4 + 1, (start + count + 7) // 4, dtype=np.uint64) * STRIDE
+    state += seed % 2**64
+    return _scramble(state).view("<u2")[start % 4 :][:count]

@@ -1,6 +1,7 @@
 """Loading a causal language model onto the best device, at the quickest precision that it does well."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -112,3 +113,8 @@ def load_model(
     if model.device.type == "cpu":
         use_quick_attention(model)
     return LanguageModel(model, load_tokenizer(name))
+
+
+shared_model = lru_cache(maxsize=2)(
+    load_model
+)  # for judges, proxies and paraphrasers, which are named in settings

@@ -1,8 +1,8 @@
 """What generating and detecting return. Neither holds a key."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from html import escape
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -28,6 +28,7 @@ class Generation:
     tokens: list[int] = field(default_factory=list, repr=False)  # as sampled; a detector re-reads the text
     strengths: list[float] = field(default_factory=list, repr=False)  # at each token; 0 is unmarked
     steps: Steps | None = field(default=None, repr=False, compare=False)  # kept on request
+    message: int | None = None  # that it was written to carry
 
     @property
     def density(self) -> float:
@@ -42,7 +43,7 @@ class Generation:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Detection:
     """The verdict on one text."""
 
@@ -50,7 +51,34 @@ class Detection:
     detected: bool
     n_scored: int  # tokens that counted: repeats and the first few do not
     score: float  # the test statistic: for most schemes, standard deviations above chance
+    _: KW_ONLY  # the rest are for schemes that carry a message
+    best_guess: int | None = None  # the decoder's choice, which it makes even for unmarked text
+    confidence: float | None = None  # that the best guess is right, if the text is marked
+    message: int | None = None  # the best guess, but only if it can be trusted
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value!r}" for name, value in self.as_dict().items())
+        return f"{type(self).__name__}({fields})"
+
+    def as_dict(self) -> dict[str, Any]:
+        """The fields, less those about a message if the scheme carries none."""
+        unused = ("best_guess", "confidence", "message") if self.best_guess is None else ()
+        return {name: value for name, value in vars(self).items() if name not in unused}
+
+    def as_bytes(self, length: int = 0) -> bytes | None:
+        """The message as bytes. Give its `length` if it may start with zero bytes."""
+        if self.message is None:
+            return None
+        return self.message.to_bytes(max(length, (self.message.bit_length() + 7) // 8))
+
+    def as_text(self) -> str | None:
+        """The message as the string that was sent."""
+        return None if (data := self.as_bytes()) is None else data.decode(errors="replace")
 
     def _repr_html_(self) -> str:
         verdict = "watermark detected" if self.detected else "no watermark found"
+        if self.detected and self.best_guess is not None:
+            verdict += (
+                ", but its message is unreadable" if self.message is None else f", message {self.message:#x}"
+            )
         return f"<b>{verdict}</b>: p = {self.p_value:.2g}, from {self.n_scored} scored tokens"

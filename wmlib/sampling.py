@@ -184,6 +184,7 @@ def generate(
             seeds = mix(torch.tensor(seed), torch.tensor(rows))
             with seeded(seed, rows[0]):
                 writer = LiveWriter(lm, [encoded[i] for i in rows], seeds, settings)
+                writer.numbers = rows
                 embed(writer)
             steps = writer.steps()
             finished |= {i: _generation(writer, steps, row, prompts[i]) for row, i in enumerate(rows)}

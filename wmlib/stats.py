@@ -105,6 +105,11 @@ def thresholds(null: Null, longest: int, alpha: float) -> NDArray:
     return null.threshold(np.arange(longest + 1), alpha)
 
 
+def p_of_evidence(nats: float) -> float:
+    """A likelihood ratio averages 1 without the key, so by Markov's inequality its inverse is a p-value."""
+    return max(math.exp(-max(nats, 0)), SMALLEST_P)
+
+
 def calibrated_threshold(null_p_values: ArrayLike, rate: float) -> float:
     """The cut-off on p at or under which at most `rate` of new unmarked texts fall.
 

@@ -50,6 +50,7 @@ class Writer(ABC):
 
     def __init__(self, seeds: Tensor, length: int, end_tokens: list[int], keep_steps: bool) -> None:
         self.seeds, self.length, self.step = seeds, length, 0
+        self.numbers = list(range(len(seeds)))  # which of the caller's prompts each row continues
         self.tokens = torch.zeros(len(seeds), length, dtype=torch.long)
         self.kl = torch.zeros(len(seeds), length)
         self.strengths = torch.zeros(len(seeds), length)

@@ -105,6 +105,23 @@ def insert_words(texts: str | Iterable[str], rate: float = 0.1, *, seed: int = 0
     return edit_each(texts, rate, seed, edit)
 
 
+def replace_words(texts: str | Iterable[str], rate: float = 0.1, *, seed: int = 0) -> list[Attacked]:
+    """Replace a share `rate` of the words, each by a different word drawn from the same text."""
+
+    def edit(text: str, rng: Generator) -> str:
+        parts = words(text)
+        pool = {word: i for i, word in enumerate(dict.fromkeys(part.strip() for part in parts))}
+        spellings = list(pool)
+        for i in sorted(pick(len(parts), rate, rng)) if len(pool) > 1 else []:
+            word = parts[i].strip()
+            parts[i] = parts[i].replace(
+                word, spellings[(pool[word] + rng.integers(1, len(pool))) % len(pool)]
+            )
+        return "".join(parts)
+
+    return edit_each(texts, rate, seed, edit)
+
+
 def truncate(texts: str | Iterable[str], rate: float = 0.5, *, seed: int = 0) -> list[Attacked]:
     """Cut a share `rate` of the words from the two ends, leaving one excerpt at a random place."""
 

@@ -48,7 +48,7 @@ class Downstream(ABC):
     def score(self, text: str, row: Row) -> dict[str, float]:
         """How well what the model wrote serves one row."""
 
-    def __call__(self, texts: list[Generation], _twins: object = None) -> dict[str, list[float]]:
+    def __call__(self, texts: list[Generation]) -> dict[str, list[float]]:
         """For each text, the mean scores of the rows that share its prompt."""
         scores = [
             pd.DataFrame([self.score(t.text, row) for row in self.rows[t.prompt]]).mean() for t in texts

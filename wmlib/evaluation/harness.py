@@ -1,6 +1,7 @@
 """One fair comparison of any schemes: the same prompts, random numbers, attacks and measurements for all."""
 
 import inspect
+import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
@@ -18,10 +19,13 @@ from wmlib.progress import progress
 from wmlib.results import Generation
 from wmlib.sampling import Sampling, encode_prompts, generate
 from wmlib.schemes.base import Scheme, quietly
+from wmlib.schemes.multibit.base import MessageScheme
 from wmlib.storage import checksum
 
 Attack = Callable[..., Sequence[str]]  # called as attack(texts, seed=...), with mark= too if it takes that
-Metric = Callable[[list[Generation], list[Generation]], Mapping[str, Sequence[float]]]  # (texts, their twins)
+Metric = Callable[
+    ..., Mapping[str, Sequence[float]]
+]  # called as metric(texts), with twins too if it takes that
 Similarity = Callable[[list[str], list[str]], Sequence[float]]
 
 
@@ -39,6 +43,9 @@ class _Batch:
 
     def generate(self, mark: Scheme | None) -> list[Generation]:
         write = partial(mark.generate if mark else generate, self.lm, self.prompts, seed=self.seed)
+        if isinstance(mark, MessageScheme):
+            draw = random.Random(self.seed).getrandbits
+            write = partial(write, message=[draw(mark.bits) for _ in self.prompts])
         inputs = (self.weights, mark, self.prompts, self.seed, self.sampling)
         with quietly():
             return self.cache.generations(inputs, lambda: write(**asdict(self.sampling)))
@@ -48,13 +55,14 @@ class _Batch:
         return self.generate(None)
 
     def describe(self, texts: list[Generation], metrics: Sequence[Metric]) -> pd.DataFrame:
-        def measure(metric: Metric) -> dict[str, list[float]]:
-            return {name: [*map(float, values)] for name, values in metric(texts, self.unmarked).items()}
+        def measure(metric: Metric, *given: list[Generation]) -> dict[str, list[float]]:
+            return {name: [*map(float, values)] for name, values in metric(*given).items()}
 
         table = pd.DataFrame([{"tokens": len(t.tokens), "kl": t.kl, "density": t.density} for t in texts])
         for metric in metrics:
-            inputs = (self.weights, metric, [vars(t) for t in (*texts, *self.unmarked)])
-            table = table.assign(**self.cache.value(inputs, partial(measure, metric)))
+            given = [texts, self.unmarked] if "twins" in inspect.signature(metric).parameters else [texts]
+            inputs = (self.weights, metric, [vars(text) for group in given for text in group])
+            table = table.assign(**self.cache.value(inputs, partial(measure, metric, *given)))
         return table.assign(id=self.ids)
 
     def attack(self, attack: Attack, texts: list[str], mark: Scheme) -> list[str]:
@@ -69,6 +77,27 @@ class _Batch:
                 f"an attack must return one string for each of its {len(texts)} texts, not {len(edited)}"
             )
         return edited
+
+    def detect(self, mark: Scheme, texts: list[str], sent: list[Any]) -> pd.DataFrame:
+        hits = self.cache.value((mark, texts), lambda: [hit.as_dict() for hit in mark.detect(texts)])
+        return verdicts(mark, hits, sent)
+
+
+def verdicts(mark: Scheme, hits: list[dict[str, Any]], sent: list[Any]) -> pd.DataFrame:
+    """The columns that come from the detector, and for a scheme with messages how they compare with those sent."""
+    table = pd.DataFrame(hits)
+    if not isinstance(mark, MessageScheme):
+        return table
+    read = {name: [hit[name] for hit in hits] for name in ("best_guess", "message")} | {"sent": sent}
+    return table.assign(
+        **{
+            name: pd.Series(numbers, dtype=object) for name, numbers in read.items()
+        },  # a float would round them
+        bits=mark.bits,
+        bit_accuracy=[1 - (a ^ b).bit_count() / mark.bits for a, b in zip(sent, read["best_guess"])],
+        wrong=[b not in (None, a) for a, b in zip(sent, read["message"])],
+        trusted=[message is not None for message in read["message"]],
+    )
 
 
 def compare(
@@ -90,7 +119,8 @@ def compare(
     Untouched texts have the attack "none". With `controls`, each scheme also tests the unmarked twin of each
     text, written from the same random numbers, in rows where `marked` is False. `metrics` add columns about
     the texts as written, and `similarity` one about what an attack did to them. Given `keys`, the batches
-    take them in turn in place of the schemes' own, and `key` is the index of the one used.
+    take them in turn in place of the schemes' own, and `key` is the index of the one used. A scheme that
+    carries a message gets a random one for each text, and its rows say how much of that came back.
 
     Work is saved in the folder `cache` batch by batch, so a repeated or killed run picks up where it was.
     For other keywords, such as `new_tokens`, see `Sampling`.
@@ -107,14 +137,15 @@ def compare(
     weights = checksum({name: weight.cpu() for name, weight in lm.model.named_parameters()}) if cache else ""
 
     def tables(batch: _Batch, mark: Scheme) -> Iterator[pd.DataFrame]:
+        written = batch.generate(mark)
         for marked in (True, False)[: 1 + controls]:
-            texts = batch.generate(mark) if marked else batch.unmarked
+            texts = written if marked else batch.unmarked
             table, strings = batch.describe(texts, metrics).assign(marked=marked), [t.text for t in texts]
             versions = {"none": strings}
             if marked and attacks:
                 versions |= {name: batch.attack(attack, strings, mark) for name, attack in attacks.items()}
             for name, edited in versions.items():
-                hits = pd.DataFrame(map(asdict, mark.detect(edited)))
+                hits = batch.detect(mark, edited, [text.message for text in written])
                 rows = table.assign(
                     attack=name, changed=[*map(share_changed, strings, edited)], **hits, text=edited
                 )

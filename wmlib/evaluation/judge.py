@@ -8,7 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from wmlib.evaluation.metrics import Estimate, mean
-from wmlib.evaluation.networks import language_model
+from wmlib.models import shared_model
 from wmlib.results import Generation
 from wmlib.sampling import encode_prompts
 
@@ -28,13 +28,13 @@ class Judge:
 
     model: str = GPT2_MEDIUM
 
-    def __call__(self, texts: list[Generation], _twins: object = None) -> dict[str, list[float]]:
+    def __call__(self, texts: list[Generation]) -> dict[str, list[float]]:
         nll, rise = zip(*map(self._read, texts)) if texts else ((), ())
         return {"nll": list(nll), "nll_rise": list(rise)}
 
     @torch.no_grad()
     def _read(self, text: Generation) -> tuple[float, float]:
-        judge, steps, n = language_model(self.model), text.steps, len(text.tokens)
+        judge, steps, n = shared_model(self.model), text.steps, len(text.tokens)
         if steps is None:
             raise ValueError("the judge reads each step's distributions: generate with keep_steps=True")
         if judge.tokenizer.decode(text.tokens) != text.text:

@@ -101,7 +101,12 @@ def bit_accuracy(sent: list[int], decoded: list[int], bits: int) -> Estimate:
     >>> bit_accuracy([0b1010, 0b1111], [0b1011, 0b1111], bits=4).value
     0.875
     """
-    right = mean([1 - (a ^ b).bit_count() / bits for a, b in zip(sent, decoded, strict=True)])
+    return share_of_bits([1 - (a ^ b).bit_count() / bits for a, b in zip(sent, decoded, strict=True)])
+
+
+def share_of_bits(shares: ArrayLike) -> Estimate:
+    """The bit accuracy, from each text's own."""
+    right = mean(shares)
     if right.low == right.high == 1:  # no error was seen: at worst, the texts that fail lose every bit
         return rate([True] * right.n)
     return right._replace(low=max(right.low, 0.0), high=min(right.high, 1.0))

@@ -9,15 +9,13 @@ import torch.nn.functional as F
 import transformers
 from torch import Tensor
 
-from wmlib.models import load_model, load_network
+from wmlib.models import load_network
 from wmlib.progress import progress
 from wmlib.tokenizer import load_tokenizer
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 Item = TypeVar("Item", bound=Sequence)
 Result = TypeVar("Result")
-
-language_model = lru_cache(maxsize=2)(load_model)
 
 
 @lru_cache(maxsize=4)

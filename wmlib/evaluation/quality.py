@@ -67,7 +67,7 @@ class ReferenceOverlap:
     def __init__(self, references: Mapping[str, str | Sequence[str]]) -> None:
         self.references = references
 
-    def __call__(self, texts: list[Generation], _twins: object = None) -> dict[str, list[float]]:
+    def __call__(self, texts: list[Generation]) -> dict[str, list[float]]:
         return _columns([(text.text, self.references[text.prompt]) for text in texts], "_reference")
 
 
@@ -79,7 +79,7 @@ class StepwiseOverlap:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
 
-    def __call__(self, texts: list[Generation], _twins: object = None) -> dict[str, list[float]]:
+    def __call__(self, texts: list[Generation]) -> dict[str, list[float]]:
         if not all(text.steps for text in texts):
             raise ValueError("stepwise overlap reads each step's choice: generate with keep_steps=True")
         pairs = [(t.text, self.tokenizer.decode(t.steps.unmarked.tolist())) for t in texts if t.steps]
@@ -123,7 +123,7 @@ def sample_diversity(
     return [diversity(texts[start : start + samples]) for start in range(0, len(texts), samples)]
 
 
-def variety(texts: list[Generation], _twins: object = None) -> dict[str, list[float]]:
+def variety(texts: list[Generation]) -> dict[str, list[float]]:
     """A metric for `compare`: `repetition`, and the share of the model's entropy that one key leaves to chance."""
     if not all(text.steps for text in texts):
         raise ValueError("variety reads each step's distributions: generate with keep_steps=True")

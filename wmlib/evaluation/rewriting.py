@@ -11,7 +11,8 @@ from torch import Tensor
 
 from wmlib.checks import as_strings
 from wmlib.evaluation.attacks import Attacked, edit_each, pick, sentences, words
-from wmlib.evaluation.networks import in_batches, language_model, network, transform
+from wmlib.evaluation.networks import in_batches, network, transform
+from wmlib.models import shared_model
 from wmlib.sampling import generate
 
 LONGEST = 80  # words in a sentence that goes to a model; a longer one is cut into pieces
@@ -80,7 +81,7 @@ def paraphrase(
     """Have an instruction model reword a share `rate` of the sentences. A small one often changes facts too."""
 
     def reword(originals: list[str]) -> list[str]:
-        lm, ask = language_model(model), "Say this in other words: {}".format
+        lm, ask = shared_model(model), "Say this in other words: {}".format
 
         def run(batch: list[str]) -> list[str]:
             room = 8 + 3 * max(map(len, lm.tokenizer.encode(batch))) // 2

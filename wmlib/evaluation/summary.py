@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from wmlib.evaluation.judge import perplexity_rise
-from wmlib.evaluation.metrics import Estimate, auroc, mean, rate, tpr_at_fpr
+from wmlib.evaluation.metrics import Estimate, auroc, mean, rate, share_of_bits, tpr_at_fpr
 
 By = str | Sequence[Any]  # what `DataFrame.groupby` takes: column names, or series such as `pd.cut(...)`
 
@@ -38,6 +38,20 @@ def detection(table: pd.DataFrame, by: By = ("scheme", "attack"), fpr: float = 0
         return found
 
     return _per_group(table[table.marked], by, describe)
+
+
+def recovery(table: pd.DataFrame, by: By = ("scheme", "attack")) -> pd.DataFrame:
+    """For schemes with a message: the best guess's match rate and bit accuracy, and how often `message` is set
+    and right, or set and wrong."""
+
+    def describe(rows: pd.DataFrame) -> dict[str, Estimate]:
+        trusted, wrong = rows.trusted.astype(bool), rows.wrong.astype(bool)
+        found = {"match": rate(rows.bit_accuracy == 1), "bit_accuracy": share_of_bits(rows.bit_accuracy)}
+        return found | {"right": rate(trusted & ~wrong), "wrong": rate(wrong)}
+
+    if "bits" not in table:
+        raise ValueError("no scheme in this table carries a message")
+    return _per_group(table[table.marked & table.bits.notna()], by, describe)
 
 
 def means(table: pd.DataFrame, columns: Sequence[str], by: By = "scheme") -> pd.DataFrame:

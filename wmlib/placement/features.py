@@ -11,6 +11,7 @@ from wmlib.placement.mdp import State
 
 HISTORY = 32  # placements that the paper's state remembers one by one
 HORIZONS = 5  # excerpts that windowed feedback watches at once
+LONG = 2.5  # windows in a long text, which should survive about three times the edits that an excerpt does
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,9 @@ def surviving_share(edits: Tensor, context: int, tokens: Tensor | int, window: i
     """The share of its scores on which a reading of this many `tokens` must still be detected.
 
     A score survives if its token and all its context escape the `edits`. A reading longer than the window
-    must survive more: as much more as its length pays for at the same strength.
+    must survive more: as much more as its length pays for at the same strength, up to `LONG` windows.
     """
-    longer = torch.as_tensor(tokens / window if window else 1.0).clamp_min(1)
+    longer = torch.as_tensor(tokens / window if window else 1.0).clamp(1, LONG)
     return (1 - edits) ** (context + 1) / longer.sqrt()
 
 
@@ -83,9 +84,10 @@ def feedback_features(state: State, window: int | None) -> Tensor:
     excess = (goals.thresholds.gather(1, count) - chance) / surviving
     missing = (chance + excess - total) / null.std  # the score still to be made
     deficit = missing - left * (null.mean / null.std)  # the part of it that luck will not supply on average
+    luck = (left + count * (1 - surviving) / surviving**2).sqrt()  # of tokens to come, and of the edits
 
     per_reading = [
-        deficit / left.sqrt() / 3,
+        deficit / luck / 3,
         deficit / left,
         missing / 6,
         (left.log() / 2 - 1).expand_as(total),

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from wmlib.placement.features import surviving_share
+from wmlib.placement.features import LONG, surviving_share
 from wmlib.placement.mdp import Episode
 from wmlib.results import Steps
 from wmlib.writer import random_seeds
@@ -100,8 +100,9 @@ def edited_scores(episode: Episode, edits: Tensor, draws: int) -> Tensor:
 class DetectionReward:
     """Detection after simulated edits, less KL / worth. A miss earns -1 and a detection 0.
 
-    The detector reads the whole text. With a `window`, half of its readings are instead of a random excerpt
-    of that many tokens, a few are of a text that ended before filling one, and KL is charged by the excerpt.
+    The detector reads the whole text. With a `window`, it also reads a random excerpt of that many tokens
+    and, now and then, a text that ended before filling one. KL is then charged by the excerpt, and the longer
+    the text, the more a miss of the whole costs.
     Each reading is scored as its last token is written.
     """
 
@@ -136,6 +137,6 @@ class DetectionReward:
         if self.window:
             missed, excerpts = self.readings(episode, window)
             full = torch.arange(1, length + 1) >= window
-            charge = (charge + excerpts * full / full.sum()) / 2
+            charge = (charge * min(length / window, LONG) ** 2 + excerpts * full / full.sum()) / 2
             charge = torch.lerp(charge, missed * ~full / window, self.early_endings)
         return -charge - episode.kl * (window / length) / episode.goals.worth[:, None]

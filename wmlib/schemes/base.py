@@ -3,8 +3,9 @@
 import copy
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -73,13 +74,15 @@ class Scheme(ABC):
 
         Each text is then put to the detector, and one that fails says why in its `problem`.
         """
+        if "message" in sampling:
+            raise ValueError(f"{self.name} carries no message: use a scheme that does, such as 'trellis'")
         if lm.tokenizer.fingerprint != self.tokenizer.fingerprint:
             raise ValueError(
                 f"this scheme reads text with the tokenizer of {self.tokenizer.name}, which is not that of "
                 f"{lm.name}: make the scheme with tokenizer={lm.name!r}, for marking and for detecting"
             )
         texts = generate(lm, prompts, seed=seed, embed=self.embed, **sampling)
-        hits, settings = self.detect([text.text for text in texts]), Sampling(**sampling)
+        hits, settings = self.read_back([text.text for text in texts]), Sampling(**sampling)
         texts = [
             t if hit.detected else replace(t, problem=_why(t, hit, settings)) for t, hit in zip(texts, hits)
         ]
@@ -88,6 +91,10 @@ class Scheme(ABC):
                 f"no text came out marked. The first: {texts[0].problem}", NoMarkWarning, stacklevel=2
             )
         return texts
+
+    def read_back(self, texts: list[str]) -> list[Detection]:
+        """The verdicts on texts just written: `detected` if each carries all that it should."""
+        return self.detect(texts)
 
     def encode(self, texts: list[str]) -> list[Tensor]:
         """Token ids as the detector sees them."""
@@ -101,15 +108,23 @@ class Scheme(ABC):
 
         A text is detected when its p-value is at most `alpha`, or at most a `threshold` from `calibrate`.
         """
-        texts, threshold = as_strings("texts", texts), self.alpha if threshold is None else threshold
-        check_number("threshold", threshold, 0, 1)
-        size, hits = max(1, CHUNK_CHARACTERS // (_longest(texts) + 100)), []
-        for start in progress(range(0, len(texts), size), desc="detecting", disable=len(texts) <= size):
-            for p_value, n_scored, score in map(self.test, self.encode(texts[start : start + size])):
-                hits.append(
-                    Detection(float(p_value), bool(p_value <= threshold), int(n_scored), float(score))
-                )
-        return hits
+        texts, threshold = as_strings("texts", texts), self._threshold(threshold)
+        return [
+            Detection(float(p_value), bool(p_value <= threshold), int(n_scored), float(score))
+            for p_value, n_scored, score in map(self.test, self._tokenised(texts))
+        ]
+
+    def _threshold(self, threshold: float | None) -> float:
+        check_number("threshold", threshold or 0, 0, 1)
+        return self.alpha if threshold is None else threshold
+
+    def _tokenised(self, texts: list[str]) -> Iterator[Tensor]:
+        """Each text's token ids, made a chunk at a time so that memory stays bounded."""
+        size = max(1, CHUNK_CHARACTERS // (_longest(texts) + 100))
+        chunks = (self.encode(texts[start : start + size]) for start in range(0, len(texts), size))
+        return iter(
+            progress(chain.from_iterable(chunks), total=len(texts), desc="detecting", disable=len(texts) < 2)
+        )
 
     def calibrate(self, unmarked_texts: Iterable[str], rate: float = 0.01) -> float:
         """The paper's threshold: the p-value at or under which at most `rate` of such unmarked texts fall."""
@@ -139,5 +154,7 @@ def _why(text: Generation, hit: Detection, sampling: Sampling) -> str:
     elif len(text.tokens) < sampling.new_tokens:
         cause = f"the model ended it after {len(text.tokens)} tokens"
     else:
-        cause = f"its {len(text.tokens)} tokens are too few, or too predictable, for a mark of this strength"
-    return f"this text does not carry its mark (p = {hit.p_value:.2g}): {cause}"
+        need = "a mark of this strength" if hit.best_guess is None else "this many bits"
+        cause = f"its {len(text.tokens)} tokens are too few, or too predictable, for {need}"
+    what = "mark" if hit.best_guess is None else "message"
+    return f"this text does not carry its {what} (p = {hit.p_value:.2g}): {cause}"

@@ -14,6 +14,11 @@ from wmlib.placement.policy import load_policy
 from wmlib.placement.rules import Always, EveryKth
 from wmlib.schemes.base import Scheme
 from wmlib.schemes.kth import KTH
+from wmlib.schemes.multibit.assignment import MPAC, Cohen
+from wmlib.schemes.multibit.balance import Balance
+from wmlib.schemes.multibit.enumeration import CyclicShift, Vanilla
+from wmlib.schemes.multibit.segments import Segments
+from wmlib.schemes.multibit.trellis import Trellis
 from wmlib.schemes.zero_bit import Watermark
 from wmlib.storage import unstamp
 from wmlib.tokenizer import GPT2
@@ -98,7 +103,73 @@ def kth(key_length: int = 1024, strength: float = 1.0, **common: Any) -> Scheme:
     return KTH(key_length=key_length, strength=strength, **common)
 
 
-SCHEMES = {make.__name__: make for make in (guided, greenlist, fixed, synthid, gumbel, kth)}
+def ctwl_vanilla(bits: int = 16, delta: float = 4.0, context: int = 1, **common: Any) -> Scheme:
+    """Wang et al.: the message picks a random half of the tokens to favour. The decoder tries every message."""
+    return Vanilla(bits=bits, delta=delta, context=context, **common)
+
+
+def ctwl_balance(
+    bits: int = 16,
+    delta: float = 4.0,
+    buckets: int = 100,
+    window: int = 10,
+    proxy: str = "distilbert/distilgpt2",
+    context: int = 2,
+    **common: Any,
+) -> Scheme:
+    """The same with half of the probability, as a `proxy` model sees it from the last `window` tokens."""
+    return Balance(
+        bits=bits, delta=delta, buckets=buckets, window=window, proxy=proxy, context=context, **common
+    )
+
+
+def cyclic_shift(
+    bits: int = 16,
+    form: str = "greenlist",
+    delta: float = 4.0,
+    gamma: float = 0.25,
+    context: int = 4,
+    **common: Any,
+) -> Scheme:
+    """Fernandez et al.: the message shifts one secret vector, which drives a "greenlist" or "gumbel" sampler."""
+    return CyclicShift(bits=bits, form=form, delta=delta, gamma=gamma, context=context, **common)
+
+
+def mpac(
+    bits: int = 16, delta: float = 4.0, gamma: float = 0.25, radix: int = 4, context: int = 1, **common: Any
+) -> Scheme:
+    """Yoo, Ahn and Kwak: each token votes on one digit of the message, in base `radix`."""
+    return MPAC(bits=bits, delta=delta, gamma=gamma, radix=radix, context=context, **common)
+
+
+def cohen(bits: int = 16, delta: float = 4.0, gamma: float = 0.25, context: int = 1, **common: Any) -> Scheme:
+    """After Cohen, Hoover and Schoenbach: each token is marked under one of two keys that belong to one bit."""
+    return Cohen(bits=bits, delta=delta, gamma=gamma, context=context, **common)
+
+
+def segments(
+    bits: int = 20,
+    delta: float = 6.0,
+    gamma: float = 0.5,
+    balanced: bool = True,
+    code: bool = True,
+    soft: bool = True,
+    context: int = 1,
+    **common: Any,
+) -> Scheme:
+    """Qu et al.: Reed-Solomon symbols in balanced shares of the tokens. Their own decoder is `soft=False`."""
+    switches = {"balanced": balanced, "code": code, "soft": soft}
+    return Segments(bits=bits, delta=delta, gamma=gamma, context=context, **switches, **common)
+
+
+def trellis(bits: int = 64, window: int = 15, context: int = 2, **common: Any) -> Scheme:
+    """A convolutional code on unbiased sampling. Each extra bit of `window` doubles the time to decode."""
+    return Trellis(bits=bits, window=window, context=context, **common)
+
+
+_ZERO_BIT = (guided, greenlist, fixed, synthid, gumbel, kth)
+_MULTI_BIT = (ctwl_vanilla, ctwl_balance, cyclic_shift, mpac, cohen, segments, trellis)
+SCHEMES = {make.__name__.replace("_", "-"): make for make in _ZERO_BIT + _MULTI_BIT}
 
 
 def scheme(

@@ -21,7 +21,7 @@ from wmlib import keys
 from wmlib.checks import check_count, check_number
 from wmlib.placement.carriers import Gumbel
 from wmlib.schemes.base import Scheme
-from wmlib.stats import SMALLEST_P
+from wmlib.stats import p_of_evidence
 from wmlib.tokenizer import GPT2
 from wmlib.writer import Writer
 
@@ -89,4 +89,4 @@ class KTH(Scheme):
         log_sum = special.logsumexp([align(likelihood_ratio(u.numpy())) for u in blocks]) - np.log(
             len(starts)
         )
-        return max(np.exp(-max(log_sum, 0)), SMALLEST_P), len(tokens), log_sum
+        return p_of_evidence(log_sum), len(tokens), log_sum

@@ -13,7 +13,7 @@ from wmlib.stats import Null
 SHORTEST = 32  # tokens in the shortest window tried
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Span(Detection):
     """The verdict of a search, and the likeliest passage, `text[start:end]`. Trust it only if `detected`."""
 

@@ -1,37 +1,21 @@
-"""Write the tables of docs/results.md, and its figure, from the rows stored in data/. A few seconds."""
+"""The sections on the trained policies, false positives and speed."""
 
 import json
-import re
-from collections.abc import Callable
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from scipy import stats
 
+from experiments.report.tables import cell, rows, table
 from experiments.store import DATA, ROOT
 from wmlib.display import BLUE, GREY, ORANGE, plot_estimates, use_style
 from wmlib.evaluation.judge import perplexity_rise
-from wmlib.evaluation.metrics import Estimate, mean, rate
+from wmlib.evaluation.metrics import mean, rate
 from wmlib.stats import least_kl
 
-PAGE, TARGET = ROOT / "docs" / "results.md", 0.978
+TARGET = 0.978
 RULES = {"ppo": "`light`, worth", "constant": "constant, δ", "induction": "backward induction, worth"}
-
-
-def rows(name: str) -> pd.DataFrame:
-    return pd.read_csv(DATA / f"{name}.csv.gz")
-
-
-def cell(estimate: Estimate, spec: str) -> str:
-    """An estimate whose sample size has a column of its own."""
-    return re.sub(r", n = \d+", "", format(estimate, spec))
-
-
-def table(records: list[dict[str, object]]) -> str:
-    frame = pd.DataFrame(records).fillna("")
-    lines = [frame.columns, ["---"] * frame.shape[1], *frame.astype(str).to_numpy()]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def kl_for_target(arms: pd.DataFrame) -> float:
@@ -204,19 +188,3 @@ def speed() -> str:
             records.append(record)
     peak = json.loads((DATA / "benchmark.json").read_text(encoding="utf-8"))["settings"]["peak_gb"]
     return f"{table(records)}\n\nwmlib's peak memory in that run was {peak:.1f} GB."
-
-
-SECTIONS: list[Callable[[], str]] = [light, robust, false_positives, paper, training, speed]
-
-
-def filled(page: str) -> str:
-    """The page, with each section's current text between its two markers."""
-    for section in SECTIONS:
-        before, rest = page.split(opening := f"<!-- {section.__name__} -->\n")
-        page = f"{before}{opening}{section()}\n{rest[rest.index('<!-- end -->') :]}"
-    return page
-
-
-if __name__ == "__main__":
-    PAGE.write_text(filled(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
-    light_figure()

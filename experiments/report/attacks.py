@@ -1,0 +1,126 @@
+"""The sections on attacks and quality."""
+
+import pandas as pd
+
+from experiments.report.tables import cell, rows, table
+from wmlib.evaluation.metrics import above_alpha, rate
+from wmlib.evaluation.summary import detection, means
+
+MAIN = {
+    "none": "Clean",
+    "German round trip": "Round trip",
+    "synonyms 20%": "Synonyms",
+    "delete 35%": "Delete 35%",
+}
+PUBLISHED = {
+    "none": "97.8%",
+    "German round trip": "88.8%",
+    "synonyms 20%": "91.3%",
+    "delete 35%": '"detectable"',
+}
+
+
+def targets() -> str:
+    data, ours = rows("comparison"), {"guided": "`guided`", "guided, strongest": "`guided`, `edits=0.3`"}
+    found, costs = detection(data).detected, means(data, ["nll_rise", "kl"])
+    records = [
+        {"": name, "The paper (published)": PUBLISHED[attack]}
+        | {ours[s]: f"{found[s, attack]:.1%}" for s in ours}
+        for attack, name in MAIN.items()
+    ]
+    rises = {ours[s]: f"{costs.nll_rise[s]:+.2%}" for s in ours}
+    records.append({"": "Perplexity rise", "The paper (published)": "+1.9%", **rises})
+    records.append({"": "Nats a text"} | {ours[s]: f"{costs.kl[s]:.1f}" for s in ours})
+    return table(records)
+
+
+def schemes() -> str:
+    data = rows("comparison")
+    found = detection(data)
+    costs = means(
+        data, ["kl", "nll_rise", "rougeL", "rougeL_stepwise", "repetition", "entropy_kept", "diversity"]
+    )
+    survival = [
+        {
+            "Scheme": scheme,
+            "Texts": f"{found.detected[scheme, 'none'].n} / {found.detected[scheme, 'synonyms 20%'].n}",
+            "Nats a text": f"{cost.kl.value:.0f}",
+            **{name: cell(found.detected[scheme, attack], ".0%") for attack, name in MAIN.items()},
+            "Twins flagged": cell(found.flagged[scheme, "none"], ".0%"),
+        }
+        for scheme, cost in costs.iterrows()
+    ]
+    quality = [
+        {
+            "Scheme": scheme,
+            "Perplexity rise": f"{cost.nll_rise:+.1%}",
+            "ROUGE-L, twin": cell(cost.rougeL, ".2f"),
+            "ROUGE-L, stepwise": cell(cost.rougeL_stepwise, ".2f"),
+            "Repetition": cell(cost.repetition, ".3f"),
+            "Entropy kept": cell(cost.entropy_kept, ".2f"),
+            "Diversity": cell(cost.diversity, ".3f"),
+        }
+        for scheme, cost in costs.iterrows()
+    ]
+    twins = means(
+        data.query("scheme == 'guided' and not marked").assign(marked=True), ["repetition", "diversity"]
+    )
+    plain = {name.capitalize(): cell(estimate, ".3f") for name, estimate in twins.iloc[0].items()}
+    return f"{table(survival)}\n\n{table([*quality, {'Scheme': 'unmarked', **plain}])}"
+
+
+def other_attacks() -> str:
+    data = rows("comparison").query("scheme == 'guided'")
+    found, effects = (
+        detection(data, "attack").detected,
+        means(data, ["changed", "score", "similarity"], "attack"),
+    )
+    return table(
+        [
+            {
+                "Attack": attack,
+                "Detected": f"{found[attack]:.1%}",
+                "Score (σ)": cell(effect.score, ".1f"),
+                "Words changed": f"{effect.changed.value:.0%}",
+                "Similarity": cell(effect.similarity, ".2f"),
+            }
+            for attack, effect in effects.iterrows()
+        ]
+    )
+
+
+def spans() -> str:
+    data = rows("spans")
+    marked, human = data[data.marked], data[~data.marked].p_value
+    located = (marked.p_value <= 0.001) & (marked.overlap >= 0.5)
+    shares = {
+        "Found by `locate`": marked.p_value <= 0.001,
+        "Found and located": located,
+        "Found and located, at α = 0.01": (marked.p_value <= 0.01) & (marked.overlap >= 0.5),
+        "Found by `detect` on the whole document": marked.p_whole <= 0.001,
+    }
+    records = [{"": name, "Share": f"{rate(outcomes):.1%}"} for name, outcomes in shares.items()]
+    for alpha in (0.01, 0.001):
+        verdict = ", **above α**" * above_alpha(int((human <= alpha).sum()), len(human), alpha)
+        records.append(
+            {"": f"Human documents flagged at α = {alpha}", "Share": f"{rate(human <= alpha):.2%}{verdict}"}
+        )
+    overlap = marked[marked.p_value <= 0.001].overlap.median()
+    return f"{table(records)}\n\nAmong the spans found, the median overlap is {overlap:.0%}."
+
+
+def peer() -> str:
+    data = rows("peer")
+    both = pd.concat([detection(data), means(data, ["score", "kl"], ["scheme", "attack"])], axis=1)
+    return table(
+        [
+            {
+                "Scheme": scheme,
+                "Attack": attack,
+                "Detected": f"{row.detected:.1%}",
+                "Score (σ)": cell(row.score, ".2f"),
+            }
+            | {"Nats a text": cell(row.kl, ".1f")}
+            for (scheme, attack), row in both.iterrows()
+        ]
+    )

@@ -1,0 +1,23 @@
+"""From stored rows to Markdown tables."""
+
+import re
+
+import pandas as pd
+
+from experiments.store import DATA
+from wmlib.evaluation.metrics import Estimate
+
+
+def rows(name: str) -> pd.DataFrame:
+    return pd.read_csv(DATA / f"{name}.csv.gz")
+
+
+def cell(estimate: Estimate | None, spec: str) -> str:
+    """An estimate whose sample size is given elsewhere. One that was not measured is blank."""
+    return re.sub(r", n = \d+", "", format(estimate, spec)) if isinstance(estimate, Estimate) else ""
+
+
+def table(records: list[dict[str, object]]) -> str:
+    frame = pd.DataFrame(records).fillna("")
+    lines = [frame.columns, ["---"] * frame.shape[1], *frame.astype(str).to_numpy()]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
