@@ -24,10 +24,8 @@ from wmlib.schemes.base import Scheme
 from wmlib.writer import Writer
 
 Message = int | bytes | str
-CONFIDENCE = (
-    0.995  # that `message` needs. Half of the 1% that may be wrong is kept for the model's own errors
+CONFIDENCE = 0.995  # that `message` needs: half of the 1% that may be wrong is kept in reserve
 FULL = torch.tensor(1.0)  # the strength of every push
-)
 
 
 class Decoding(NamedTuple):
