@@ -1,6 +1,6 @@
 """Balance-Marking against Vanilla-Marking at equal perplexity, and the effect of its buckets and its proxy.
 
-The texts have 100 tokens and carry 10 bits: the authors' 10 tokens a bit. About 18 core-minutes.
+The texts have 100 tokens and carry 10 bits: the authors' 10 tokens a bit. About 10 core-minutes.
 """
 
 from functools import partial
@@ -12,8 +12,8 @@ from experiments import store
 
 LENGTH, BITS, TEXTS, JUDGED = 100, 10, 40, 10
 ARMS = [("vanilla", delta, {"name": "ctwl-vanilla", "context": 2}) for delta in (1, 1.5, 2, 2.5)]
-ARMS += [("balance", delta, {"name": "ctwl-balance"}) for delta in (1.5, 2.5)]
 ARMS += [
+    ("balance", 1.5, {"name": "ctwl-balance"}),
     ("balance, 4 buckets", 1.5, {"name": "ctwl-balance", "buckets": 4}),
     ("balance, proxy reads 1 token", 1.5, {"name": "ctwl-balance", "window": 1}),
 ]

@@ -17,7 +17,7 @@ from experiments import store
 from wmlib.evaluation import attacks
 from wmlib.evaluation.harness import verdicts
 from wmlib.evaluation.judge import Judge
-from wmlib.evaluation.rewriting import paraphrase, synonyms
+from wmlib.evaluation.rewriting import synonyms
 from wmlib.models import shared_model
 from wmlib.placement.replay import ReplayWriter, Traces
 from wmlib.tokenizer import GPT2
@@ -51,10 +51,7 @@ QUICK_ATTACKS = {
     "paste into 25% human": partial(attacks.copy_paste, rate=0.25),
     "homoglyphs": attacks.homoglyphs,
 }
-MODEL_ATTACKS = {
-    "synonyms 10%": partial(store.attack_first, 50, partial(synonyms, rate=0.1)),
-    "paraphrase 20%": partial(store.attack_first, 10, partial(paraphrase, rate=0.2)),
-}
+MODEL_ATTACKS = {"synonyms 10%": partial(synonyms, rate=0.1)}
 
 
 def rise_over_messages(mark: Any, texts: list[wmlib.Generation]) -> dict[str, list[float]]:
@@ -94,7 +91,7 @@ def cell(label: str, mark: Any, run: Callable[..., pd.DataFrame], texts: int) ->
     )  # each search takes a while
     rows = run(TEXTS.get(label, texts), {} if searching else QUICK_ATTACKS)
     if label in CHARTED:
-        slow = run(BATCH, MODEL_ATTACKS).query("attack != 'none' and text != @store.SKIPPED")
+        slow = run(BATCH, MODEL_ATTACKS).query("attack != 'none'")
         rows = pd.concat([rows, slow])
     if label in (*(f"{name} 20" for name in SLIDES), "trellis 96"):
         metrics = [partial(store.judge_first, JUDGED)]

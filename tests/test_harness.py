@@ -65,6 +65,13 @@ def test_a_killed_run_resumes_to_the_same_table(run, batches, monkeypatch):
     assert len(batches) == 4
 
 
+def test_a_second_run_computes_nothing(run, tmp_path):
+    for _ in range(2):
+        before = set(tmp_path.iterdir())
+        run(attacks={"cut": delete_words}, similarity=lambda a, b: [0.0] * len(a), controls=True)
+    assert set(tmp_path.iterdir()) == before
+
+
 def test_any_changed_setting_is_computed_afresh(run, batches, llama, tmp_path):
     def placed(strength):
         return wmlib.Watermark("k", wmlib.scheme("gumbel", "k").carrier, lambda state: strength)

@@ -39,6 +39,10 @@ def test_means_count_each_text_once_and_group_by_length():
     assert against_twins(TABLE, ["nll"]).nll.item().value == pytest.approx(math.expm1(0.2))
 
 
+def test_a_perfect_score_on_few_texts_keeps_a_wide_interval():
+    assert means(TABLE.assign(right=TABLE.marked * 1.0), ["right"]).right.item().low < 0.4
+
+
 def test_what_is_missing_is_named():
     with pytest.raises(ValueError, match="no column 'rougeL'"):
         means(TABLE, ["rougeL"])

@@ -1,6 +1,7 @@
 """The sections on attacks and quality."""
 
 import pandas as pd
+from scipy import stats
 
 from experiments.report.tables import cell, rows, table
 from wmlib.evaluation.metrics import above_alpha, rate
@@ -58,7 +59,7 @@ def schemes() -> str:
             "ROUGE-L, stepwise": cell(cost.rougeL_stepwise, ".2f"),
             "Repetition": cell(cost.repetition, ".3f"),
             "Entropy kept": cell(cost.entropy_kept, ".2f"),
-            "Diversity": cell(cost.diversity, ".3f"),
+            "Diversity": cell(cost.diversity._replace(high=min(cost.diversity.high, 1)), ".3f"),
         }
         for scheme, cost in costs.iterrows()
     ]
@@ -111,13 +112,15 @@ def spans() -> str:
 
 def peer() -> str:
     data = rows("peer")
-    both = pd.concat([detection(data), means(data, ["score", "kl"], ["scheme", "attack"])], axis=1)
+    alike = detection(data.assign(detected=data.score >= stats.norm.isf(0.01))).detected.rename("alike")
+    both = pd.concat([detection(data), alike, means(data, ["score", "kl"], ["scheme", "attack"])], axis=1)
     return table(
         [
             {
                 "Scheme": scheme,
                 "Attack": attack,
                 "Detected": f"{row.detected:.1%}",
+                "By the normal test": cell(row.alike, ".1%"),
                 "Score (σ)": cell(row.score, ".2f"),
             }
             | {"Nats a text": cell(row.kl, ".1f")}

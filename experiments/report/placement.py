@@ -105,7 +105,7 @@ def robust() -> str:
         f"{table(records)}\n\nWhen the model may end a text early, as it may by default, "
         f"{rate(free.detected):.1%} of texts of up to 128 tokens are detected. "
         f"Of the {len(early)} that ended early, {(~early.detected).sum()} "
-        "were missed, and each of those says so in its `problem`."
+        "were missed. A text that is missed says so in its `problem`."
     )
 
 

@@ -76,7 +76,7 @@ class _Batch:
             raise ValueError(
                 f"an attack must return one string for each of its {len(texts)} texts, not {len(edited)}"
             )
-        return edited
+        return [*map(str, edited)]  # plain, as from the cache, so that later digests agree too
 
     def detect(self, mark: Scheme, texts: list[str], sent: list[Any]) -> pd.DataFrame:
         hits = self.cache.value((mark, texts), lambda: [hit.as_dict() for hit in mark.detect(texts)])

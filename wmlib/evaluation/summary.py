@@ -57,14 +57,16 @@ def recovery(table: pd.DataFrame, by: By = ("scheme", "attack")) -> pd.DataFrame
 def means(table: pd.DataFrame, columns: Sequence[str], by: By = "scheme") -> pd.DataFrame:
     """The mean of each column in each group, over marked texts: untouched ones, unless `by` has "attack".
 
-    The column "nll_rise" is reported as the relative rise in perplexity.
+    A column of 0s and 1s gets a rate's interval, and "nll_rise" is reported as the relative rise in perplexity.
     """
     if unknown := [name for name in columns if name not in table]:
         raise ValueError(f"the table has no column {unknown[0]!r}: pass its metric to compare")
+    estimators = {name: rate if set(table[name].dropna()) == {0, 1} else mean for name in columns}
+    estimators["nll_rise"] = perplexity_rise
 
     def describe(rows: pd.DataFrame) -> dict[str, Estimate]:
         values = {name: rows[name].dropna() for name in columns}
-        return {n: (perplexity_rise if n == "nll_rise" else mean)(v) for n, v in values.items() if len(v)}
+        return {name: estimators[name](some) for name, some in values.items() if len(some)}
 
     attacked = any(
         name == "attack" for name in ([by] if isinstance(by, str) else by) if isinstance(name, str)

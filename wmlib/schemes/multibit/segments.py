@@ -89,7 +89,7 @@ class Segments(Assignment):
         return guess, logsumexp(log_ratios(green, n.sum(), self.tilt.gamma)) - math.log(len(LIFTS))
 
     def edit_bound(self, text: str) -> int:
-        """How many token edits, made without the key, this text's message survives with probability 99.9%.
+        """How many token edits, made at random places, this text's message survives with probability 99.9%.
 
         It is at most 40, and -1 if the message is not that safe even unedited. It holds for the hard decoder.
         """
@@ -114,16 +114,18 @@ def failure_chance(
     """
     counts = np.arange(changed + 1)
     gone, come, lucky = np.ix_(counts, counts, counts)
+    luck = stats.binom.pmf(counts, counts[:, None], gamma)  # by votes come, and how many of them are green
 
     def times(a: NDArray, b: NDArray) -> NDArray:
         return signal.fftconvolve(a, b)[: changed + 1, : changed + 1]
 
     none, one = np.ones((1, 1)), np.zeros((1, 1))  # by votes gone and come so far: no row wrong, and one
     for right, size in zip(green, n):
-        beats = stats.binom.cdf(
-            np.maximum(right - gone, 0) + lucky - 1, np.maximum(size - gone, 0) + come, gamma
-        )
-        read = (stats.binom.pmf(lucky, come, gamma) * beats ** (values - 1)).sum(2)
+        sizes = max(size - changed, 0) + np.arange(2 * changed + 1)  # that the row can come to have
+        greens = max(right - changed, 0) + np.arange(2 * changed + 1)
+        beats = stats.binom.cdf(greens - 1, sizes[:, None], gamma) ** (values - 1)
+        left, green_left = np.maximum(size - gone, 0) - sizes[0], np.maximum(right - gone, 0) - greens[0]
+        read = (luck * beats[left + come, green_left + lucky]).sum(2)
         chance = np.outer(*[stats.poisson.pmf(counts, changed * size / n.sum())] * 2)
         none, one = times(none, chance * read), times(one, chance * read) + times(none, chance * (1 - read))
     return 1 - float((none + repairs * one)[-1, -1] / stats.poisson.pmf(changed, changed) ** 2)
