@@ -31,8 +31,8 @@ CELLS: dict[str, dict[str, Any]] = {
 CELLS |= {
     f"{name} {bits}": {"name": name, "bits": bits, "delta": 6}
     for name in SLIDES
-    for bits in (12, 16, 20, 24, 32, 48, 64)
-    if bits <= {"cyclic-shift": 24, "ctwl-vanilla": 24, "mpac": 64}.get(name, 48)
+    for bits in (12, 16, 20, 24, 32, 48)
+    if bits <= {"cyclic-shift": 24, "ctwl-vanilla": 24, "cohen": 32}.get(name, 48)
 }
 CELLS |= {
     "segments, no code 20": {"name": "segments", "bits": 20, "code": False},

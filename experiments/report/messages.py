@@ -55,7 +55,9 @@ def trellis() -> str:
         }
         for scheme, bits in ours[["scheme", "bits"]].drop_duplicates().to_numpy()
     ]
-    averaged, direct = (perplexity_rise(ours[column]) for column in ("nll_rise_averaged", "nll_rise"))
+    averaged, direct = (
+        perplexity_rise(ours[ours.attack == "none"][column]) for column in ("nll_rise_averaged", "nll_rise")
+    )
     return (
         f"{table(records)}\n\nAt 96 bits, the per-step rise in perplexity is {averaged:+.2%} "
         f"with each step's q averaged over 512 random messages, and {direct:+.1%} from the one message sent."

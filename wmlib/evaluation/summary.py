@@ -61,7 +61,9 @@ def means(table: pd.DataFrame, columns: Sequence[str], by: By = "scheme") -> pd.
     """
     if unknown := [name for name in columns if name not in table]:
         raise ValueError(f"the table has no column {unknown[0]!r}: pass its metric to compare")
-    estimators = {name: rate if set(table[name].dropna()) == {0, 1} else mean for name in columns}
+    estimators: dict[str, Any] = {
+        name: rate if set(table[name].dropna()) == {0, 1} else mean for name in columns
+    }
     estimators["nll_rise"] = perplexity_rise
 
     def describe(rows: pd.DataFrame) -> dict[str, Estimate]:
