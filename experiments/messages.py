@@ -35,6 +35,7 @@ CELLS |= {
     if bits <= {"cyclic-shift": 24, "ctwl-vanilla": 24, "cohen": 32}.get(name, 48)
 }
 CELLS |= {
+    "segments 64": {"name": "segments", "bits": 64, "delta": 6},
     "segments, no code 20": {"name": "segments", "bits": 20, "code": False},
     "segments, no balance 20": {"name": "segments", "bits": 20, "balanced": False},
     "segments, tuned 64": {"name": "segments", "bits": 64, "gamma": 0.25, "context": 2},
