@@ -93,7 +93,8 @@ def test_importing_and_help_do_not_load_torch():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-def test_a_message_goes_in_and_comes_out(run):
+def test_a_message_goes_in_and_comes_out(run, monkeypatch):
+    monkeypatch.setattr("wmlib.models.cpu_has_bfloat16", lambda: False)  # the same text on every CPU
     options = ["--scheme", "trellis", "--set", "bits=16"]
     (row,) = run(
         "generate", *options, "--message-text", "Al", "--new-tokens", 50, "--seed", 0, stdin=b"On Monday"

@@ -83,7 +83,8 @@ def test_a_claim_needs_less_text_and_a_near_miss_is_refused(variant):
     assert sum(a < b for a, b in zip(claimed, blind)) >= 18
 
 
-def test_numbers_bytes_and_strings_come_back_from_real_text(gpt2, prompts):
+def test_numbers_bytes_and_strings_come_back_from_real_text(prompts):
+    gpt2 = wmlib.load_model(dtype=torch.float32)  # the same texts on every CPU
     mark = wmlib.scheme("trellis", "k", bits=32)
     out = mark.generate(
         gpt2, prompts[:3], message=[0xF38B, b"\0\xff", "né"], new_tokens=110, seed=0, stop_at_eos=False
