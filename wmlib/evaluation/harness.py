@@ -14,6 +14,7 @@ from wmlib.checks import as_strings, check_count
 from wmlib.corpora import Corpus
 from wmlib.evaluation.attacks import share_changed
 from wmlib.evaluation.cache import Cache
+from wmlib.evaluation.metrics import right_bits
 from wmlib.models import LanguageModel
 from wmlib.progress import progress
 from wmlib.results import Generation
@@ -23,9 +24,7 @@ from wmlib.schemes.multibit.base import MessageScheme
 from wmlib.storage import checksum
 
 Attack = Callable[..., Sequence[str]]  # called as attack(texts, seed=...), with mark= too if it takes that
-Metric = Callable[
-    ..., Mapping[str, Sequence[float]]
-]  # called as metric(texts), with twins too if it takes that
+Metric = Callable[..., Mapping[str, Sequence[float]]]  # metric(texts), with twins too if it takes that
 Similarity = Callable[[list[str], list[str]], Sequence[float]]
 
 
@@ -89,12 +88,11 @@ def verdicts(mark: Scheme, hits: list[dict[str, Any]], sent: list[Any]) -> pd.Da
     if not isinstance(mark, MessageScheme):
         return table
     read = {name: [hit[name] for hit in hits] for name in ("best_guess", "message")} | {"sent": sent}
+    whole = {name: pd.Series(numbers, dtype=object) for name, numbers in read.items()}  # floats would round
     return table.assign(
-        **{
-            name: pd.Series(numbers, dtype=object) for name, numbers in read.items()
-        },  # a float would round them
+        **whole,
         bits=mark.bits,
-        bit_accuracy=[1 - (a ^ b).bit_count() / mark.bits for a, b in zip(sent, read["best_guess"])],
+        bit_accuracy=right_bits(sent, read["best_guess"], mark.bits),
         wrong=[b not in (None, a) for a, b in zip(sent, read["message"])],
         trusted=[message is not None for message in read["message"]],
     )

@@ -101,7 +101,12 @@ def bit_accuracy(sent: list[int], decoded: list[int], bits: int) -> Estimate:
     >>> bit_accuracy([0b1010, 0b1111], [0b1011, 0b1111], bits=4).value
     0.875
     """
-    return share_of_bits([1 - (a ^ b).bit_count() / bits for a, b in zip(sent, decoded, strict=True)])
+    return share_of_bits(right_bits(sent, decoded, bits))
+
+
+def right_bits(sent: list[int], decoded: list[int], bits: int) -> list[float]:
+    """For each text, the share of its message's bits that came back."""
+    return [1 - (a ^ b).bit_count() / bits for a, b in zip(sent, decoded, strict=True)]
 
 
 def share_of_bits(shares: ArrayLike) -> Estimate:

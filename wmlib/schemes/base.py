@@ -115,8 +115,9 @@ class Scheme(ABC):
         ]
 
     def _threshold(self, threshold: float | None) -> float:
-        check_number("threshold", threshold or 0, 0, 1)
-        return self.alpha if threshold is None else threshold
+        threshold = self.alpha if threshold is None else threshold
+        check_number("threshold", threshold, 0, 1)
+        return threshold
 
     def _tokenised(self, texts: list[str]) -> Iterator[Tensor]:
         """Each text's token ids, made a chunk at a time so that memory stays bounded."""
