@@ -6,7 +6,8 @@ import pytest
 import wmlib
 from wmlib.corpora import python_docs
 from wmlib.evaluation import attacks
-from wmlib.evaluation.attacks import sentences, share_changed, words
+from wmlib.evaluation.attacks import share_changed
+from wmlib.splitting import sentences, words
 
 NUMBERS = " " + " ".join(map(str, range(100)))
 MARK = wmlib.scheme("greenlist", "k", delta=4)

@@ -142,3 +142,23 @@ def test_other_families_match_their_stock_model(family, tmp_path):
     stock = AutoModelForCausalLM.from_pretrained(tmp_path)
     for text in wmlib.generate(lm, PROMPTS[::2], new_tokens=12, seed=0, keep_steps=True, stop_at_eos=False):
         assert torch.allclose(text.steps.p, stock_probs(stock, lm, text), atol=2e-6)
+
+
+@pytest.mark.parametrize("model", ["tiny", "llama"])
+def test_shared_openings_repeated_prompts_and_early_ends_change_no_text(model, request):
+    lm, opening = request.getfixturevalue(model), "All of these begin alike, and"
+    prompts = [f"{opening} {rest}" for rest in ("end", "end", "go on a while longer", "stop here", "end")]
+
+    def write(**settings):
+        def embed(writer):
+            writer.end_at(list(range(0, 50_000, 9)))
+            while not writer.done:
+                writer.write(writer.probs)
+
+        return [
+            text.tokens
+            for text in wmlib.generate(lm, prompts, embed=embed, new_tokens=30, seed=0, **settings)
+        ]
+
+    together = write()
+    assert together == write(batch_size=1) and len({*map(len, together)}) > 2

@@ -32,6 +32,12 @@ class KeyValueCache(DynamicLayer):
         self.keys, self.values = self.key_buffer[:, :, :end], self.value_buffer[:, :, :end]
         return self.keys, self.values
 
+    def reorder_cache(self, rows: Tensor) -> None:
+        end = self.get_seq_length()
+        self.key_buffer = self.key_buffer.mT.index_select(0, rows).mT
+        self.value_buffer = self.value_buffer.index_select(0, rows)
+        self.keys, self.values = self.key_buffer[:, :, :end], self.value_buffer[:, :, :end]
+
 
 def new_cache(model: Any, room: int) -> Any:
     """The cache that a model asks for, with a `KeyValueCache` in each plain layer if the model can use one."""
@@ -39,6 +45,12 @@ def new_cache(model: Any, room: int) -> Any:
     if model.config._attn_implementation == "wmlib":
         cache.layers = [KeyValueCache(room) if type(old) is DynamicLayer else old for old in cache.layers]
     return cache
+
+
+def allows_gaps(model: Any, cache: Any) -> bool:
+    """Whether padding may lie inside a prompt. A sliding window or a recurrent layer would count it."""
+    plain = all(type(layer) in (DynamicLayer, KeyValueCache) for layer in cache.layers)
+    return plain and model._supports_attention_backend
 
 
 def _weighted_rows(weights: Tensor, table: Tensor) -> Tensor:

@@ -1,10 +1,19 @@
-"""What generating and detecting return. Neither holds a key."""
+"""What generating, rewriting and detecting return. None of them holds a key."""
 
 from dataclasses import KW_ONLY, dataclass, field
 from html import escape
 from typing import Any, NamedTuple
 
+from rapidfuzz.distance import Indel
 from torch import Tensor
+
+from wmlib.splitting import words
+
+_CHANGES = {
+    "equal": "{}",
+    "delete": '<del style="opacity:.55">{}</del>',
+    "insert": '<ins style="background:#f0a03055;text-decoration:none">{}</ins>',
+}
 
 
 class Steps(NamedTuple):
@@ -43,6 +52,30 @@ class Generation:
         )
 
 
+@dataclass(frozen=True)
+class Rewrite:
+    """One existing text, reworded to carry a mark. It draws itself with its changes highlighted."""
+
+    text: str
+    passages: int  # sentences, roughly: see `wmlib.splitting.passages`
+    unchanged: int  # passages left as they were: they needed no change, or could not be changed faithfully
+    problem: str | None = None  # why the text does not carry its mark, if it does not
+    message: int | None = None
+    original: str = field(default="", repr=False)
+    similarities: list[float] = field(
+        default_factory=list, repr=False
+    )  # of each changed passage to its original
+
+    def _repr_html_(self) -> str:
+        before, after, shown = words(self.original), words(self.text), []
+        for change in Indel.opcodes(before, after):
+            source = before[change.src_start : change.src_end] or after[change.dest_start : change.dest_end]
+            shown.append(_CHANGES[change.tag].format(escape("".join(source))))
+        problem = f"<br><b>{escape(self.problem)}</b>" if self.problem else ""
+        changed = f"{self.passages - self.unchanged} of {self.passages} passages changed"
+        return f'<div style="white-space:pre-wrap">{"".join(shown)}</div><small>{changed}{problem}</small>'
+
+
 @dataclass(frozen=True, repr=False)
 class Detection:
     """The verdict on one text."""
@@ -55,14 +88,16 @@ class Detection:
     best_guess: int | None = None  # the decoder's choice, which it makes even for unmarked text
     confidence: float | None = None  # that the best guess is right, if the text is marked
     message: int | None = None  # the best guess, but only if it can be trusted
+    problem: str | None = None  # set if the text is too short for any mark in it to be detected
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={value!r}" for name, value in self.as_dict().items())
         return f"{type(self).__name__}({fields})"
 
     def as_dict(self) -> dict[str, Any]:
-        """The fields, less those about a message if the scheme carries none."""
-        unused = ("best_guess", "confidence", "message") if self.best_guess is None else ()
+        """The fields, less those about a message if the scheme carries none, and `problem` if there is none."""
+        unused = ["best_guess", "confidence", "message"] * (self.best_guess is None)
+        unused += ["problem"] * (self.problem is None)
         return {name: value for name, value in vars(self).items() if name not in unused}
 
     def as_bytes(self, length: int = 0) -> bytes | None:
@@ -81,4 +116,5 @@ class Detection:
             verdict += (
                 ", but its message is unreadable" if self.message is None else f", message {self.message:#x}"
             )
-        return f"<b>{verdict}</b>: p = {self.p_value:.2g}, from {self.n_scored} scored tokens"
+        evidence = escape(self.problem or f"from {self.n_scored} scored tokens")
+        return f"<b>{verdict}</b>: p = {self.p_value:.2g}, {evidence}"

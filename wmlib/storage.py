@@ -2,15 +2,17 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import safetensors
 import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 FORMAT = 1  # stored in every file; a later release reads every earlier format
+Network = TypeVar("Network", bound=nn.Module)
 
 
 def write_whole(path: str | Path, content: bytes) -> None:
@@ -68,3 +70,16 @@ def load_tensors(path: str | Path, kind: str) -> tuple[dict[str, Tensor], dict[s
     if header.get("checksum") != checksum(tensors, text):
         raise ValueError(f"{path} is damaged: its contents do not match their checksum")
     return tensors, info
+
+
+def save_network(path: str | Path, kind: str, network: nn.Module, info: dict[str, Any]) -> None:
+    """Store a network's weights in float16."""
+    save_tensors(path, kind, {name: weight.half() for name, weight in network.state_dict().items()}, info)
+
+
+def restored(make: Callable[[], Network], weights: dict[str, Tensor]) -> Network:
+    """The network that `make` builds, with stored weights."""
+    with torch.device("meta"):  # no random start, so that loading leaves the caller's generator alone
+        network = make()
+    network.load_state_dict({name: weight.float() for name, weight in weights.items()}, assign=True)
+    return network.eval()

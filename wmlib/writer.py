@@ -72,6 +72,13 @@ class Writer(ABC):
         this step alone.
         """
 
+    def settle(self) -> None:  # noqa: B027 (most writers have nothing to do)
+        """Called after each token is written. It may end rows, by clearing them in `alive`."""
+
+    def end_at(self, tokens: list[int]) -> None:
+        """Let these tokens end a row too."""
+        self._end_tokens = torch.tensor([*self._end_tokens.tolist(), *tokens])
+
     @property
     def done(self) -> bool:
         return self.step == self.length or not self.alive.any()
@@ -80,27 +87,32 @@ class Writer(ABC):
         """The last `width` tokens (B, width). The prompt is never context: a detector does not have it."""
         return self.tokens[:, self.step - width : self.step]
 
-    def write(self, q: Tensor, strength: Tensor | float = 0.0) -> Tensor:
-        """Sample each row's next token from q (B, K), note its cost, and return its index among the K.
+    def draw(self, q: Tensor) -> Tensor:
+        """A sample (B, 1) from q (B, K), as an index among the K.
 
-        The draw is a race between the candidates, with noise that depends on seed, step and token alone.
+        It is a race between the candidates, with noise that depends on seed, step and token alone.
         So two runs with one seed share their random numbers, however their prompts are batched.
         """
+        delays = -uniforms(self._step_seeds[:, self.step, None], self.candidates).log()
+        return (q / delays).argmax(-1, keepdim=True)
+
+    def write(self, q: Tensor, strength: Tensor | float = 0.0) -> Tensor:
+        """Sample each row's next token from q (B, K), note its cost, and return its index among the K."""
         if not (q.min() >= 0 and (q.sum(-1) - 1).abs().max() < 1e-3):
             raise ValueError(
                 f"at step {self.step}, q is not a distribution: a row is NaN, negative or unnormalised"
             )
-        delays = -uniforms(self._step_seeds[:, self.step, None], self.candidates).log()
-        choice = (q / delays).argmax(-1, keepdim=True)
+        choice = self.draw(q)
         self.tokens[:, self.step] = token = self.candidates.gather(1, choice)[:, 0]
         self.kl[:, self.step] = kl_divergence(q, self.probs) * self.alive
         self.strengths[:, self.step] = strength * self.alive
         self.alive = self.alive & ~torch.isin(token, self._end_tokens)
         self.lengths += self.alive
         if self._kept is not None:
-            unmarked = self.candidates.gather(1, (self.probs / delays).argmax(-1, keepdim=True))[:, 0]
+            unmarked = self.candidates.gather(1, self.draw(self.probs))[:, 0]
             self._kept.append(Steps(self.candidates, self.probs, q, unmarked, self.hidden))
         self.step += 1
+        self.settle()
         if not self.done:
             self.advance()
         return choice[:, 0]

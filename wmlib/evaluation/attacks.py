@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
 import numpy as np
-import regex
 import torch
 from numpy.random import Generator
 from rapidfuzz.distance import Levenshtein
@@ -17,25 +16,9 @@ from wmlib.canonical import canonical, look_alikes
 from wmlib.checks import as_strings, check_count, check_number
 from wmlib.corpora import python_docs
 from wmlib.schemes.zero_bit import Watermark
+from wmlib.splitting import sentences, words
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_WORD = regex.compile(rf"\s*+(?:(?=[{_UNSPACED}])\X|[^\s{_UNSPACED}]+)")
-_SENTENCE = regex.compile(r"""\s*+.+?(?:[.!?]+["')\u201d]*(?=\s)|[\u3002\uff01\uff1f]|(?=\n)|$)""")
 INVISIBLE = "\u200b\u200c\u200d\u2060\u00ad"
-
-
-def words(text: str) -> list[str]:
-    """A text's words, each with the white space before it. In unspaced scripts, each character is a word.
-
-    >>> words(" Two words,\\n水印")
-    [' Two', ' words,', '\\n水', '印']
-    """
-    return _WORD.findall(text.rstrip())
-
-
-def sentences(text: str) -> list[str]:
-    """A text's sentences, each with the white space before it. A line break ends a sentence too."""
-    return _SENTENCE.findall(text.rstrip())
 
 
 def share_changed(original: str, edited: str) -> float:

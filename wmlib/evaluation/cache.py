@@ -23,7 +23,8 @@ class Cache:
     def __init__(self, folder: str | Path | None) -> None:
         self.folder = folder
 
-    def _fetch(self, inputs: Any, compute: Callable[[], tuple[dict[str, Tensor], Any]]) -> tuple[dict, Any]:
+    def fetch(self, inputs: Any, compute: Callable[[], tuple[dict[str, Tensor], Any]]) -> tuple[dict, Any]:
+        """`compute()`, which must give named tensors and what JSON can hold."""
         if self.folder is None:
             return compute()
         path = Path(self.folder) / f"{Hasher.hash((version('wmlib'), inputs))}.safetensors"
@@ -37,7 +38,7 @@ class Cache:
 
     def value(self, inputs: Any, compute: Callable[[], Any]) -> Any:
         """`compute()`, which must give what JSON can hold."""
-        return self._fetch(inputs, lambda: ({}, compute()))[1]
+        return self.fetch(inputs, lambda: ({}, compute()))[1]
 
     def generations(self, inputs: Any, compute: Callable[[], list[Generation]]) -> list[Generation]:
         """`compute()`, less the hidden states in its steps."""
@@ -49,7 +50,7 @@ class Cache:
                 tensors |= {f"{i}/{name}": part.clone() for name, part in zip(Steps._fields, parts)}
             return tensors, [vars(replace(text, steps=None)) for text in texts]
 
-        tensors, texts = self._fetch(inputs, flatten)
+        tensors, texts = self.fetch(inputs, flatten)
         steps = (
             Steps(*(tensors[f"{i}/{n}"] for n in Steps._fields)) if tensors else None
             for i in range(len(texts))

@@ -14,8 +14,8 @@ from typing import Any
 import pandas as pd
 import torch
 
-from wmlib.evaluation.networks import in_batches, network
 from wmlib.evaluation.quality import rouge
+from wmlib.networks import in_batches, network
 from wmlib.results import Generation
 from wmlib.tokenizer import GPT2, load_tokenizer
 

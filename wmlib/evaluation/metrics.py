@@ -54,6 +54,17 @@ def mean(values: ArrayLike) -> Estimate:
     return Estimate(centre, centre - half, centre + half, n)
 
 
+def resampling(n: int, resamples: int = RESAMPLES) -> NDArray:
+    """How many times each of n units is drawn (1 + resamples, n). The first row is the sample itself."""
+    return np.vstack([np.ones(n, dtype=int), np.random.default_rng(0).multinomial(n, [1 / n] * n, resamples)])
+
+
+def resampled(values: NDArray, n: int) -> Estimate:
+    """A statistic with its percentile interval, from its value under each row of `resampling`."""
+    low, high = np.nanquantile(values[1:], [0.025, 0.975])
+    return Estimate(float(values[0]), float(low), float(high), n)
+
+
 def above_alpha(flagged: int, n: int, alpha: float) -> bool:
     """Whether `flagged` of `n` independent unmarked texts is significantly more than alpha (one-sided, 99%)."""
     return bool(stats.binomtest(flagged, n, alpha, alternative="greater").pvalue < 0.01)

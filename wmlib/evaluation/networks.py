@@ -1,39 +1,13 @@
-"""The pretrained networks that attacks and metrics call on, each loaded once and fed in tidy batches."""
+"""Whole texts through a pretrained network: translated or summarised, or compared by meaning."""
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-import transformers
 from torch import Tensor
 
-from wmlib.models import load_network
-from wmlib.progress import progress
-from wmlib.tokenizer import load_tokenizer
-
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-Item = TypeVar("Item", bound=Sequence)
-Result = TypeVar("Result")
-
-
-@lru_cache(maxsize=4)
-def network(kind: str, name: str) -> tuple[Any, Any]:
-    """A network, by the name of its transformers `Auto` class and its own name, with its tokenizer."""
-    return load_network(getattr(transformers, kind), name), load_tokenizer(name).source
-
-
-@torch.no_grad()
-def in_batches(
-    run: Callable[[list[Item]], Sequence[Result]], items: Sequence[Item], size: int = 64
-) -> list[Result]:
-    """`run` over batches of items of like length, with the results back in the items' order."""
-    order, results = sorted(range(len(items)), key=lambda i: len(items[i])), dict[int, Result]()
-    for start in progress(range(0, len(items), size), desc="running a model", unit="batch"):
-        rows = order[start : start + size]
-        results |= dict(zip(rows, run([items[i] for i in rows]), strict=True))
-    return [results[i] for i in range(len(items))]
+from wmlib.networks import MINILM, embed, in_batches, network
 
 
 def _encode(model: Any, tokens: Tensor, mask: Tensor) -> Tensor:
@@ -74,20 +48,6 @@ def transform(name: str, inputs: Sequence[str], limit: int | None = None) -> lis
 
     encoded = tokenizer(list(inputs), truncation=True).input_ids if inputs else []
     return in_batches(run, encoded, max(1, min(128, 12_000 // max(map(len, encoded), default=1))))
-
-
-def embed(texts: Sequence[str], name: str = MINILM) -> Tensor:
-    """A unit vector for each text: the mean state of all its tokens, read 256 at a time."""
-    model, tokenizer = network("AutoModel", name)
-
-    def run(batch: list[str]) -> list[Tensor]:
-        windows = {"max_length": 256, "truncation": True, "return_overflowing_tokens": True}
-        encoded = tokenizer(batch, return_tensors="pt", padding=True, **windows).to(model.device)
-        owner = encoded.pop("overflow_to_sample_mapping").cpu()
-        sums = (model(**encoded)[0].float() * encoded.attention_mask[..., None]).sum(1).cpu()
-        return list(F.normalize(sums.new_zeros(len(batch), sums.shape[1]).index_add(0, owner, sums)))
-
-    return torch.stack(in_batches(run, texts, 16))
 
 
 def similarity(texts: Sequence[str], others: Sequence[str], name: str = MINILM) -> list[float]:

@@ -10,11 +10,11 @@ import torch
 from rouge_score.rouge_scorer import RougeScorer
 from rouge_score.tokenizers import Tokenizer as RougeTokenizer
 
-from wmlib.evaluation.attacks import words
 from wmlib.models import LanguageModel
 from wmlib.results import Generation
 from wmlib.sampling import generate
 from wmlib.schemes.base import Scheme, quietly
+from wmlib.splitting import words
 from wmlib.tokenizer import Tokenizer
 
 ROUGES = ("rouge1", "rouge2", "rougeL")

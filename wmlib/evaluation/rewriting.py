@@ -1,7 +1,6 @@
 """Attacks that run a model. They have the same form as those in `attacks`, and are built for English."""
 
 from collections.abc import Callable, Iterable
-from functools import lru_cache
 from itertools import chain, groupby
 
 import regex
@@ -10,10 +9,13 @@ from numpy.random import Generator
 from torch import Tensor
 
 from wmlib.checks import as_strings
-from wmlib.evaluation.attacks import Attacked, edit_each, pick, sentences, words
-from wmlib.evaluation.networks import in_batches, network, transform
+from wmlib.evaluation.attacks import Attacked, edit_each, pick
+from wmlib.evaluation.networks import transform
+from wmlib.masked import DISTILROBERTA, masked_model
 from wmlib.models import shared_model
+from wmlib.networks import in_batches
 from wmlib.sampling import generate
+from wmlib.splitting import sentences, words
 
 LONGEST = 80  # words in a sentence that goes to a model; a longer one is cut into pieces
 WINDOW = 24  # words that the masked model reads at a time
@@ -94,17 +96,9 @@ def paraphrase(
     return _rewrite_sentences(texts, rate, seed, reword)
 
 
-@lru_cache(maxsize=2)
-def _whole_words(model: str) -> tuple[list[str], Tensor]:
-    """The lower-case words that are one token of a RoBERTa-style model, and their ids."""
-    vocabulary = network("AutoModelForMaskedLM", model)[1].get_vocab()
-    tokens = sorted(token for token in vocabulary if regex.fullmatch("Ġ[a-z]{2,}", token))
-    return [token[1:] for token in tokens], torch.tensor([vocabulary[token] for token in tokens])
-
-
 def _masked_states(parts: list[str], slots: list[int], model: str) -> Tensor:
     """The model's state at each slot. It reads the words once whole and once masked, to keep to their meaning."""
-    masked_lm, tokenizer = network("AutoModelForMaskedLM", model)
+    masked_lm, tokenizer = masked_model(model).model, masked_model(model).tokenizer
     plain = [p.replace("<", "").encode("ascii", "ignore").decode()[:30] for p in parts]  # no stray masks
     masked = [
         " " + tokenizer.mask_token + _PLAIN_WORD.split(p)[1] if i in slots else p for i, p in enumerate(plain)
@@ -118,7 +112,8 @@ def _masked_states(parts: list[str], slots: list[int], model: str) -> Tensor:
 @torch.no_grad()
 def _substitute(parts: list[str], slots: list[int], model: str) -> list[str]:
     """The words `parts` with a substitute at each slot: of the model's ten best, the nearest in embedding."""
-    (masked_lm, tokenizer), (names, ids) = network("AutoModelForMaskedLM", model), _whole_words(model)
+    masked = masked_model(model)
+    masked_lm, tokenizer, names, ids = masked.model, masked.tokenizer, masked.words, masked.ids
     table, parts = masked_lm.get_input_embeddings().weight, parts.copy()
     windows = ((n * WINDOW, [*group]) for n, group in groupby(slots, lambda slot: slot // WINDOW))
     states = [
@@ -138,7 +133,7 @@ def synonyms(
     texts: str | Iterable[str],
     rate: float = 0.2,
     *,
-    model: str = "distilbert/distilroberta-base",
+    model: str = DISTILROBERTA,
     seed: int = 0,
 ) -> list[Attacked]:
     """Replace a share `rate` of the words by a masked model's near-synonyms, which can be antonyms at times.

@@ -13,7 +13,7 @@ from wmlib.attention import KeyValueCache, attend
 from wmlib.packing import pack_linear_layers
 from wmlib.placement.features import Features
 from wmlib.placement.mdp import State
-from wmlib.storage import load_tensors, save_tensors
+from wmlib.storage import load_tensors, restored, save_network
 
 EDGE = 1e-5  # strengths stay this far from 0 and 1, where a Beta density can be infinite
 
@@ -154,15 +154,10 @@ def save_policy(policy: Policy, path: str | Path, **notes: Any) -> None:
         "settings": policy.settings,
         "features": asdict(policy.features),
     }
-    save_tensors(
-        path, "policy", {k: v.half() for k, v in policy.state_dict().items()}, info | {"notes": notes}
-    )
+    save_network(path, "policy", policy, info | {"notes": notes})
 
 
 def load_policy(path: str | Path) -> Policy:
     weights, info = load_tensors(path, "policy")
     network = {"AttentionPolicy": AttentionPolicy, "FeedForwardPolicy": FeedForwardPolicy}[info["network"]]
-    with torch.device("meta"):  # no random start, so that loading leaves the caller's generator alone
-        policy = network(Features(**info["features"]), **info["settings"])
-    policy.load_state_dict({name: weight.float() for name, weight in weights.items()}, assign=True)
-    return policy.eval()
+    return restored(lambda: network(Features(**info["features"]), **info["settings"]), weights)
