@@ -11,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 import torch
+from safetensors.torch import load_file
 
 import wmlib
 from wmlib.corpora import Corpus
@@ -18,7 +19,7 @@ from wmlib.evaluation.harness import Attack, compare
 from wmlib.evaluation.judge import Judge
 from wmlib.models import LanguageModel
 from wmlib.placement.recipes import WEIGHTS
-from wmlib.storage import checksum, load_tensors
+from wmlib.storage import checksum
 
 ROOT = Path(__file__).parents[1]
 DATA, CACHE = ROOT / "data", ROOT / ".cache"
@@ -42,9 +43,12 @@ def prompts(args: argparse.Namespace, n: int) -> Corpus:
     return wmlib.load_corpus(args.corpus, limit=n)
 
 
+def digest(*things: object) -> str:
+    return checksum({}, repr(things))
+
+
 def weights_checksum(name: str) -> str:
-    kind = "hidden carrier" if name.startswith("hidden") else "policy"
-    return checksum(load_tensors(WEIGHTS / f"{name}.safetensors", kind)[0])
+    return checksum(load_file(WEIGHTS / f"{name}.safetensors"))
 
 
 def save(
@@ -63,7 +67,7 @@ def save(
     rows.to_csv(args.data / f"{name}.csv.gz", index=False, float_format="%.5g", compression=compression)
     cpu = torch.cpu.get_capabilities()
     about = {
-        "corpus": Path(args.corpus).name if "corpus" in args else None,
+        "corpus": Path(args.corpus).name if getattr(args, "corpus", None) else None,
         "schemes": {label: repr(mark) for label, mark in (schemes or {}).items()},
         "weights": {weight: weights_checksum(weight) for weight in weights},
         "settings": settings,

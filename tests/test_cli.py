@@ -7,6 +7,7 @@ import pytest
 
 import wmlib
 from wmlib.cli import main
+from wmlib.corpora import articles
 
 TEXT = " A first paragraph, with a comma.\n\nAnd a second one; it runs on for a few more words."
 
@@ -113,3 +114,12 @@ def test_a_message_goes_in_and_comes_out(run, monkeypatch):
     ]:
         with pytest.raises(SystemExit, match=error):
             run(*argv, stdin=b"Text")
+
+
+def test_rewrite_pipes_into_detect(run):
+    text, options = "\n\n".join(articles()[:3]), ["--scheme", "remark", "--message", "0xA5"]
+    (row,) = run("rewrite", *options, "--seed", 0, stdin=text.encode())
+    assert row["unchanged"] < row["passages"] == 18 and row["text"].count("\n\n") == 2
+    assert run("detect", *options, stdin=json.dumps(row).encode())[0]["detected"]
+    with pytest.raises(SystemExit, match="only as a model writes it"):
+        run("rewrite", "--scheme", "greenlist", stdin=b"A text.")

@@ -1,4 +1,4 @@
-"""The rules that every scheme must keep."""
+"""The rules that every scheme which marks while a model writes must keep."""
 
 import json
 import subprocess
@@ -17,11 +17,11 @@ from wmlib.evaluation.metrics import above_alpha
 from wmlib.keys import coins
 from wmlib.placement.carriers import Carrier
 from wmlib.schemes.base import MAX_CHARACTERS, NoMarkWarning
-from wmlib.schemes.catalogue import SCHEMES
+from wmlib.schemes.catalogue import REWRITING, SCHEMES
 from wmlib.stats import Binomial
 
 SECRET = "an unmistakable secret"
-VARIANTS = {name: {"name": name} for name in SCHEMES}
+VARIANTS = {name: {"name": name} for name in SCHEMES if name not in REWRITING}
 VARIANTS = {
     name: v | {"bits": 8} if "bits" in signature(SCHEMES[name]).parameters else v
     for name, v in VARIANTS.items()

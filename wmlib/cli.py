@@ -1,4 +1,4 @@
-"""The `wmlib` command: `generate` and `detect`, from files or standard input to JSON Lines."""
+"""The `wmlib` command: `generate`, `rewrite` and `detect`, from files or standard input to JSON Lines."""
 
 import argparse
 import json
@@ -10,6 +10,7 @@ from typing import Any
 
 import wmlib
 from wmlib.corpora import KINDS, read_records, read_text
+from wmlib.tokenizer import GPT2
 
 KEY_VARIABLE = "WMLIB_KEY"
 
@@ -25,7 +26,7 @@ def _parser() -> argparse.ArgumentParser:
         help=".txt, .jsonl or .csv (default: standard input)",
     )
     add("--key", help=f"the secret key; safer in ${KEY_VARIABLE}, where other users cannot list it")
-    add("--scheme", help="guided (the default), greenlist, synthid, trellis, or any other name")
+    add("--scheme", help="guided (the default; waterfall for rewrite), greenlist, trellis, or any other")
     add(
         "--set",
         action="append",
@@ -39,7 +40,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--settings", metavar="FILE", help="saved settings, in place of --scheme, --set and --alpha")
     add("--model", help="a Hub name or a folder (default: GPT-2); detect loads only its tokenizer")
     add("--format", choices=["txt", "jsonl", "csv"], help="the input's format, if its name does not tell")
-    add("--column", help="the field to read from JSONL or CSV (default: prompt, or text for detect)")
+    add("--column", help="the field to read from JSONL or CSV (default: prompt for generate, else text)")
 
     parser = argparse.ArgumentParser(
         prog="wmlib", description="Watermark language-model text, and detect it."
@@ -50,6 +51,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--new-tokens", type=int, default=200, help="the most tokens to write (default: 200)")
     add("--temperature", type=float, default=1.0)
     add("--top-k", type=int, default=50)
+    add("--seed", type=int, help="the same seed gives the same texts")
+    about = "reword existing texts so that they carry the mark; a .txt file is one text"
+    add = commands.add_parser("rewrite", parents=[shared], help=about, description=about).add_argument
     add("--seed", type=int, help="the same seed gives the same texts")
     about = "test texts for the mark; a .txt file is one text"
     commands.add_parser("detect", parents=[shared], help=about, description=about)
@@ -92,7 +96,9 @@ def _scheme(args: argparse.Namespace, key: str) -> "wmlib.Scheme":
     settings = dict(map(_setting, args.set)) | {
         name: value for name, value in given.items() if value is not None
     }
-    return wmlib.scheme(args.scheme or "guided", key, **settings)
+    return wmlib.scheme(
+        args.scheme or ("waterfall" if args.command == "rewrite" else "guided"), key, **settings
+    )
 
 
 def _message(args: argparse.Namespace, mark: "wmlib.Scheme") -> dict[str, Any]:
@@ -100,7 +106,7 @@ def _message(args: argparse.Namespace, mark: "wmlib.Scheme") -> dict[str, Any]:
     given, carries = [m for m in (args.message, args.message_text) if m is not None], hasattr(mark, "bits")
     if given and not carries:
         raise ValueError(f"{mark.name} carries no message: use a scheme that does, such as --scheme trellis")
-    if len(given) > 1 or (carries and not given and args.command == "generate"):
+    if len(given) > 1 or (carries and not given and args.command != "detect"):
         raise ValueError(f"{mark.name} carries a message: give either --message or --message-text")
     if args.message is None:
         return {"message": args.message_text} if given else {}
@@ -122,24 +128,38 @@ def _verdict(hit: "wmlib.Detection") -> dict[str, Any]:
 
 
 def _run(args: argparse.Namespace) -> list[dict[str, Any]]:
-    key, detecting = args.key or os.environ.get(KEY_VARIABLE), args.command == "detect"
+    key, whole = args.key or os.environ.get(KEY_VARIABLE), args.command != "generate"
     if not key:
         raise ValueError(f"no key: set the environment variable {KEY_VARIABLE}, or pass --key")
-    column = (args.column or ("text" if detecting else "prompt")).strip().lower()
-    records = [record for name in args.files for record in _records(name, args.format, column, detecting)]
+    column = (args.column or ("text" if whole else "prompt")).strip().lower()
+    records = [record for name in args.files for record in _records(name, args.format, column, whole)]
     if not records:
         raise ValueError("the input is empty")
     mark, strings = _scheme(args, key), [record[column] for record in records]
-    message = _message(args, mark)
-    if detecting:
+    message, rewrite = _message(args, mark), getattr(mark, "rewrite", None)
+    if args.command == "detect":
         return [{"id": r["id"], **_verdict(hit)} for r, hit in zip(records, mark.detect(strings, **message))]
+    if args.command == "rewrite":
+        if not rewrite:
+            raise ValueError(f"{mark.name} marks text only as a model writes it: use --scheme waterfall")
+        fields, written = (
+            ("text", "passages", "unchanged", "problem"),
+            rewrite(strings, seed=args.seed, **message),
+        )
+        return [
+            {"id": r["id"]} | {name: vars(one)[name] for name in fields} for r, one in zip(records, written)
+        ]
     sampling = {"new_tokens": args.new_tokens, "temperature": args.temperature, "top_k": args.top_k}
-    texts = mark.generate(
-        wmlib.load_model(mark.tokenizer.name), strings, seed=args.seed, **message, **sampling
-    )
+    lm = wmlib.load_model((args.model or GPT2) if rewrite else mark.tokenizer.name)
     return [
-        {"id": record["id"], "prompt": t.prompt, "text": t.text, "kl": round(t.kl, 3), "problem": t.problem}
-        for record, t in zip(records, texts)
+        {
+            "id": r["id"],
+            "prompt": t.prompt,
+            "text": t.text,
+            "kl": None if rewrite else round(t.kl, 3),
+            "problem": t.problem,
+        }
+        for r, t in zip(records, mark.generate(lm, strings, seed=args.seed, **message, **sampling))
     ]
 
 

@@ -77,6 +77,12 @@ def load_corpus(source: str | Path, *, limit: int | None = None, column: str | N
     return Corpus(name, ids, prompts, texts if any(texts) else None)
 
 
+def articles() -> list[str]:
+    """Sixteen short news reports, model-written and invented, for the schemes that rewrite."""
+    content = (resources.files("wmlib") / "prompts" / "articles.jsonl").read_text(encoding="utf-8")
+    return [record["text"] for record in read_records(content, "jsonl", "text", source="articles")]
+
+
 def python_docs(words: int = 150) -> list[str]:
     """Distinct, non-overlapping passages of `words` words from Python's human-written reference manual."""
     from pydoc_data.topics import topics

@@ -7,6 +7,7 @@ from typing import Any
 
 from wmlib.checks import check_number
 from wmlib.keys import Key
+from wmlib.masked import DISTILROBERTA
 from wmlib.placement import recipes
 from wmlib.placement.carriers import Carrier, Gumbel, Tilt, Tournament
 from wmlib.placement.hidden import Hidden
@@ -19,6 +20,11 @@ from wmlib.schemes.multibit.balance import Balance
 from wmlib.schemes.multibit.enumeration import CyclicShift, Vanilla
 from wmlib.schemes.multibit.segments import Segments
 from wmlib.schemes.multibit.trellis import Trellis
+from wmlib.schemes.rewriting.pairs import Substitution, listed_pairs, mutual_pairs
+from wmlib.schemes.rewriting.paraphraser import SMOL, Paraphraser
+from wmlib.schemes.rewriting.paraphrasers import TwoParaphrasers
+from wmlib.schemes.rewriting.remark import RemarkScheme
+from wmlib.schemes.rewriting.waterfall import Waterfall
 from wmlib.schemes.zero_bit import Watermark
 from wmlib.storage import unstamp
 from wmlib.tokenizer import GPT2
@@ -167,9 +173,53 @@ def trellis(bits: int = 64, window: int = 15, context: int = 2, **common: Any) -
     return Trellis(bits=bits, window=window, context=context, **common)
 
 
-_ZERO_BIT = (guided, greenlist, fixed, synthid, gumbel, kth)
-_MULTI_BIT = (ctwl_vanilla, ctwl_balance, cyclic_shift, mpac, cohen, segments, trellis)
-SCHEMES = {make.__name__.replace("_", "-"): make for make in _ZERO_BIT + _MULTI_BIT}
+def waterfall(
+    bits: int = 8,
+    kappa: float = 6.0,
+    tries: int = 16,
+    context: int = 2,
+    model: str = SMOL,
+    leash: bool = True,
+    **common: Any,
+) -> Scheme:
+    """Lau et al.: an instruction `model` paraphrases while a keyed sinusoid of height `kappa` tilts its logits."""
+    paraphraser = Paraphraser(model, leash)
+    return Waterfall(bits=bits, kappa=kappa, tries=tries, context=context, paraphraser=paraphraser, **common)
+
+
+def m_bit(bits: int = 8, model: str = DISTILROBERTA, **common: Any) -> Scheme:
+    """After Yoo et al.: fixed words fix some slots, and the choice between two fillers of a slot is a bit."""
+    return Substitution(bits=bits, find=listed_pairs, model=model, **common)
+
+
+def p_nlw(bits: int = 8, model: str = DISTILROBERTA, **common: Any) -> Scheme:
+    """After Qiang et al.: the choice between two words that are each other's best substitute is a bit."""
+    return Substitution(bits=bits, find=mutual_pairs, model=model, **common)
+
+
+def remark(bits: int = 8, tries: int = 256, weights: str | None = None, **common: Any) -> Scheme:
+    """Zhang et al.: a trained encoder picks words, and an extractor reads them. `weights` is a path to your own."""
+    return RemarkScheme(
+        bits=bits, tries=tries, weights=weights or recipes.WEIGHTS / "remark.safetensors", **common
+    )
+
+
+def paraphrasers(
+    bits: int = 4, tries: int = 32, advt: bool = False, weights: str | None = None, **common: Any
+) -> Scheme:
+    """Xu et al.: one of two trained styles for each sentence. `advt` picks the pair trained on perturbed text."""
+    shipped = recipes.WEIGHTS / f"paraphrasers{'-advt' if advt else ''}.safetensors"
+    return TwoParaphrasers(bits=bits, tries=tries, weights=weights or shipped, **common)
+
+
+def _by_name(*makers: Callable[..., Scheme]) -> dict[str, Callable[..., Scheme]]:
+    return {make.__name__.replace("_", "-"): make for make in makers}
+
+
+ZERO_BIT = _by_name(guided, greenlist, fixed, synthid, gumbel, kth)
+MULTI_BIT = _by_name(ctwl_vanilla, ctwl_balance, cyclic_shift, mpac, cohen, segments, trellis)
+REWRITING = _by_name(waterfall, m_bit, p_nlw, remark, paraphrasers)
+SCHEMES = ZERO_BIT | MULTI_BIT | REWRITING
 
 
 def scheme(
@@ -182,7 +232,8 @@ def scheme(
 ) -> Scheme:
     """A built-in scheme under your secret `key`.
 
-    `tokenizer` is that of the model which writes: a Hub name, a folder or `lm.tokenizer`.
+    `tokenizer` is that of the model which writes: a Hub name, a folder or `lm.tokenizer`. A scheme that rewrites
+    text has a model of its own, and always uses that one's.
     `alpha` is the share of unmarked texts that the detector may flag.
     """
     make = _choose("scheme", name, SCHEMES)

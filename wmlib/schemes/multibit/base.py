@@ -10,7 +10,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -37,6 +37,7 @@ class Decoding(NamedTuple):
     best_guess: int
     confidence: float  # that the best guess is the message, if there is one
     lead: float = 0.0  # nats by which the best guess fits better than the claimed message
+    least_p: float = 0.0  # the p-value of a perfect mark in a text of this length
 
 
 def digits(number: int, count: int, width: int) -> list[int]:
@@ -59,7 +60,7 @@ class MessageScheme(Scheme):
     most_bits = 512
     once_per_context = False  # as for a `Carrier`
     symbols = 1  # in a spelled message
-    messages: Sequence[int] = ()  # one for each prompt, in the copy that `generate` makes
+    messages: Sequence[int] = ()  # one for each prompt, in the copy that `carrying` makes
 
     def __init__(self, key: Any, *, bits: int, context: int, **common: Any) -> None:
         super().__init__(key, **common)
@@ -138,6 +139,12 @@ class MessageScheme(Scheme):
             raise ValueError(f"give one message, or one for each of the {count} texts, not {len(numbers)}")
         return numbers
 
+    def carrying(self, message: Any, count: int) -> Self:
+        """A copy whose `embed` writes this message, or these, into `count` texts."""
+        other = copy.copy(self)
+        other.messages = self._numbers(message, count)
+        return other
+
     def generate(
         self,
         lm: LanguageModel,
@@ -151,8 +158,8 @@ class MessageScheme(Scheme):
 
         Each text is then read back, and one that does not give up its message says why in its `problem`.
         """
-        prompts, carrying = as_strings("prompts", prompts), copy.copy(self)
-        carrying.messages = self._numbers(message, len(prompts))
+        prompts = as_strings("prompts", prompts)
+        carrying = self.carrying(message, len(prompts))
         texts = Scheme.generate(carrying, lm, prompts, seed=seed, **sampling)
         return [replace(text, message=sent) for text, sent in zip(texts, carrying.messages)]
 
@@ -185,6 +192,9 @@ class MessageScheme(Scheme):
             p_value = 1.0 if found.lead > math.log(100 * rivals) else p_value
         detected = p_value <= threshold
         trusted = detected and found.confidence >= CONFIDENCE and claim in (None, guess)
+        short = (
+            f"too short: even a perfect mark would give p = {found.least_p:.2g}, which is above {threshold:g}"
+        )
         return Detection(
             p_value,
             detected,
@@ -193,4 +203,5 @@ class MessageScheme(Scheme):
             best_guess=guess,
             confidence=float(found.confidence),
             message=guess if trusted else None,
+            problem=short if found.least_p > threshold else None,
         )

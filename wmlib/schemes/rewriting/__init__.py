@@ -1,0 +1,1 @@
+"""Schemes that mark a text which already exists, by rewording it."""
