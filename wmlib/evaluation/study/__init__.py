@@ -1,0 +1,1 @@
+"""Human evaluation: design a blind study, collect its ratings, and analyse them."""
