@@ -9,6 +9,7 @@ from torch import Tensor
 from wmlib.checks import check_count, check_number
 from wmlib.packing import cpu_has_bfloat16
 from wmlib.placement.policy import Policy
+from wmlib.placement.team import ALONE, Team
 
 
 @dataclass(frozen=True)
@@ -93,13 +94,16 @@ def clipped_loss(log_probs: Tensor, old_log_probs: Tensor, advantage: Tensor, cl
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()
 
 
-def update(policy: Policy, optimizer: torch.optim.Optimizer, rollout: Rollout, ppo: PPO) -> dict[str, float]:
-    """Maximise L_CLIP - c1 L_VF + c2 H over one rollout. Returns the usual diagnostics, from the last epoch."""
+def update(
+    policy: Policy, optimizer: torch.optim.Optimizer, rollout: Rollout, ppo: PPO, team: Team = ALONE
+) -> dict[str, float]:
+    """Maximise L_CLIP - c1 L_VF + c2 H over the team's rollouts. Returns the last epoch's diagnostics."""
     advantage = advantages(rollout.rewards, rollout.values, ppo.discount, ppo.gae)
     targets = rollout.values + advantages(rollout.rewards, rollout.values, ppo.discount, ppo.value_gae)
-    explained_variance = 1 - (targets - rollout.values).var() / targets.var().clamp_min(1e-12)
+    explained = 1 - team.variance(targets - rollout.values) / team.variance(targets).clamp_min(1e-12)
     if ppo.normalise:
-        advantage = (advantage - advantage[rollout.acted].mean()) / (advantage[rollout.acted].std() + 1e-12)
+        counted = advantage[rollout.acted]
+        advantage = (advantage - team.mean(counted)) / (team.variance(counted).sqrt() + 1e-12)
 
     policy.train()
     diagnostics = []
@@ -109,22 +113,19 @@ def update(policy: Policy, optimizer: torch.optim.Optimizer, rollout: Rollout, p
                 decision = policy(rollout.features[rows])
             acted = rollout.acted[rows]
             new, old = decision.log_prob(rollout.actions[rows])[acted], rollout.log_probs[rows][acted]
-            value_loss = (decision.value - targets[rows]).square().mean()
-            entropy = decision.entropy()[acted].mean()
-            loss = clipped_loss(new, old, advantage[rows][acted], ppo.clip)
+            errors, entropy = (decision.value - targets[rows]).square(), decision.entropy()[acted]
+            acting = (
+                clipped_loss(new, old, advantage[rows][acted], ppo.clip) - ppo.entropy_weight * entropy.mean()
+            )
             optimizer.zero_grad()
-            (loss + ppo.value_weight * value_loss - ppo.entropy_weight * entropy).backward()
+            (team.share(new) * acting + team.share(errors) * ppo.value_weight * errors.mean()).backward()
+            team.add_gradients(policy)
             torch.nn.utils.clip_grad_norm_(policy.parameters(), ppo.max_grad_norm)
             optimizer.step()
 
-            moved = (new - old).detach()
-            approx_kl, clipped = (
-                (moved.expm1() - moved).mean(),
-                (moved.expm1().abs() > ppo.clip).float().mean(),
-            )
-            diagnostics.append(
-                torch.stack([approx_kl, clipped, entropy, value_loss, explained_variance]).detach()
-            )
+            moved = new - old
+            parts = moved.expm1() - moved, (moved.expm1().abs() > ppo.clip).float(), entropy, errors
+            diagnostics.append(torch.stack([*(team.mean(part.detach()) for part in parts), explained]))
     policy.eval()
     means = torch.stack(diagnostics[-ppo.minibatches :]).mean(0).tolist()
     return dict(zip(["approx_kl", "clip_fraction", "entropy", "value_loss", "explained_variance"], means))

@@ -62,12 +62,14 @@ def paper_as_written(traces: Traces, carrier: Hidden | None = None) -> Recipe:
     return Recipe(AttentionPolicy(Features(hidden=traces.hidden.shape[2])), task, PAPER_PPO)
 
 
-def paper(traces: Traces, carrier: Hidden | None = None) -> Recipe:
+def paper(traces: Traces, carrier: Hidden | None = None, length: int = 512) -> Recipe:
     """The same with one change, which stops the collapse: the delayed reward is multiplied by 2,500.
 
     It trains for as long as it is given. Early stopping would keep a policy that has hardly begun to learn:
     the traces reward each mark, so density rises, and the episode's total reward falls with it.
     """
     policy, task, ppo = paper_as_written(traces, carrier)
-    reward = DualReward(traces.embeddings, delayed_scale=2500)
-    return Recipe(policy, replace(task, reward=reward), replace(ppo, patience=None))
+    reward = DualReward(
+        traces.embeddings, delayed_scale=2500 * length // 512
+    )  # in step with the summed costs
+    return Recipe(policy, replace(task, reward=reward, lengths=(length,)), replace(ppo, patience=None))

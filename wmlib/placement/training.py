@@ -1,6 +1,5 @@
 """Training a policy: the task that it plays, and the loop, with early stopping and checkpoints."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from wmlib.checkpoints import Run, describe
 from wmlib.keys import Key
 from wmlib.placement.carriers import Carrier
 from wmlib.placement.mdp import Environment, Episode, Goal, Placement, State
@@ -17,8 +17,8 @@ from wmlib.placement.policy import Decision, Policy
 from wmlib.placement.ppo import PPO, Rollout, returns, update
 from wmlib.placement.replay import Source
 from wmlib.placement.reward import Reward
+from wmlib.placement.team import ALONE, Team
 from wmlib.progress import progress
-from wmlib.storage import load_tensors, save_tensors
 from wmlib.writer import random_seeds, seeded
 
 
@@ -68,70 +68,17 @@ def collect(policy: Policy, task: Task, episodes: int) -> tuple[Rollout, Episode
     return Rollout(features, actions, decision.log_prob(actions), decision.value, acted, rewards), episode
 
 
-def summarise(episode: Episode, rewards: Tensor) -> dict[str, float]:
+def summarise(episode: Episode, rewards: Tensor, team: Team = ALONE) -> dict[str, float]:
     """A batch's means: reward and KL are for a whole text."""
-    return {
-        "reward": float(rewards.sum(1).mean()),
-        "detected": float(episode.detected.mean()),
-        "kl": float(episode.kl.sum(1).mean()),
-        "density": float(episode.placed.mean()),
-        "strength": float(episode.strengths.sum() / episode.placed.sum().clamp_min(1)),
-    }
+    parts = {"reward": rewards.sum(1), "detected": episode.detected, "kl": episode.kl.sum(1)}
+    parts |= {"density": episode.placed, "strength": episode.strengths[episode.placed > 0]}
+    return {name: float(team.mean(values).nan_to_num()) for name, values in parts.items()}
 
 
-class _Run:
-    """All that a training run must remember to go on from where it was."""
-
-    def __init__(self, policy: Policy, ppo: PPO, settings: dict[str, Any]) -> None:
-        self.policy, self.settings = policy, settings
-        self.optimizer = torch.optim.Adam(policy.parameters(), ppo.learning_rate, fused=True)
-        self.history: list[dict[str, float]] = []
-        self.best: dict[str, Tensor] = {}
-        self.unit = (
-            0.0  # the size of the first batch's returns: in this unit, any reward suits the value head
-        )
-
-    def save(self, path: str | Path) -> None:
-        groups = {
-            "policy": self.policy.state_dict(),
-            "best": self.best,
-            **self.optimizer.state_dict()["state"],
-        }
-        tensors = {
-            f"{group}/{name}": value for group, named in groups.items() for name, value in named.items()
-        }
-        save_tensors(
-            path,
-            "checkpoint",
-            tensors,
-            {"settings": self.settings, "history": self.history, "unit": self.unit},
-        )
-
-    def load(self, path: str | Path) -> None:
-        tensors, info = load_tensors(path, "checkpoint")
-        if changed := [name for name, value in self.settings.items() if info["settings"].get(name) != value]:
-            raise ValueError(
-                f"{path} is from a run with other settings ({', '.join(changed)}): restore them or use a new path"
-            )
-        groups: dict[str, dict[str, Tensor]] = {}
-        for name, value in tensors.items():
-            group, _, inner = name.partition("/")
-            groups.setdefault(group, {})[inner] = value
-        self.policy.load_state_dict(groups.pop("policy"))
-        self.best, self.history, self.unit = groups.pop("best", {}), info["history"], info["unit"]
-        self.optimizer.load_state_dict(
-            self.optimizer.state_dict() | {"state": {int(k): v for k, v in groups.items()}}
-        )
-
-    @property
-    def best_iteration(self) -> int:
-        scores = [row.get("validation", -torch.inf) for row in self.history]
-        return scores.index(max(scores)) + 1 if self.best else len(scores)
-
-
-def _describe(thing: Any) -> str:
-    """A description that is the same in the next process: a function's repr holds its address."""
-    return getattr(thing, "__qualname__", None) or repr(thing).split(" at 0x")[0]
+def _since_best(history: list[dict[str, float]]) -> int:
+    """Iterations since the best validation reward."""
+    scores = [row.get("validation", -torch.inf) for row in history]
+    return len(scores) - 1 - scores.index(max(scores)) if any("validation" in row for row in history) else 0
 
 
 def train(
@@ -143,42 +90,48 @@ def train(
     validation: Task | None = None,
     checkpoint: str | Path | None = None,
     minutes: float = torch.inf,
+    accelerator: Any = None,
 ) -> pd.DataFrame:
     """Train `policy` in place, and return a row of diagnostics for each iteration.
 
     Training ends after `ppo.iterations`, after `minutes`, or when the reward on `validation` (by default,
     fixed episodes of `task`) has not improved for `ppo.patience` iterations. If `checkpoint` exists, the run
-    goes on from it, to the same result as if it had never stopped.
+    goes on from it, to the same result as if it had never stopped. Given an `accelerate.Accelerator`, its
+    processes share each iteration's episodes, and all end with the same policy.
     """
-    parts = {"policy": policy, "features": policy.features, **vars(task)}
-    run = _Run(
-        policy, ppo, {name: _describe(part) for name, part in parts.items()} | asdict(ppo) | {"seed": seed}
-    )
-    if checkpoint and Path(checkpoint).exists():
-        run.load(checkpoint)
-    start = time.monotonic() - (run.history[-1]["seconds"] if run.history else 0)
+    team, parts = Team(accelerator), {"policy": policy, "features": policy.features, **vars(task)}
+    episodes = len(range(team.rank, ppo.episodes, team.size))
+    if ppo.episodes // team.size < ppo.minibatches:
+        raise ValueError(
+            f"{team.size} processes need {team.size * ppo.minibatches} episodes, not {ppo.episodes}"
+        )
+    for weight in policy.parameters():
+        weight.data = team.first(weight.data)
+    settings = {name: describe(part) for name, part in parts.items()} | asdict(ppo) | {"seed": seed}
+    run = Run(policy, ppo.learning_rate, settings, checkpoint)
 
     for done in progress(range(len(run.history), ppo.iterations), desc="training", unit="iteration"):
-        if time.monotonic() - start > 60 * minutes or done - run.best_iteration >= (
-            ppo.patience or torch.inf
-        ):
+        late = team.first(torch.tensor(run.seconds)) > 60 * minutes
+        if late or _since_best(run.history) >= (ppo.patience or torch.inf):
             break
         run.optimizer.param_groups[0]["lr"] = ppo.learning_rate * (1 - ppo.anneal * done / ppo.iterations)
-        with seeded(seed, done):
-            rollout, episode = collect(policy, task, ppo.episodes)
-            run.unit = run.unit or float(returns(rollout.rewards, ppo.discount).square().mean().sqrt()) or 1.0
+        with seeded(seed, done * team.size + team.rank):
+            rollout, episode = collect(policy, task, episodes)
+            run.unit = (
+                run.unit or float(team.mean(returns(rollout.rewards, ppo.discount).square()).sqrt()) or 1.0
+            )
             scaled = rollout._replace(rewards=rollout.rewards / run.unit)
-            row = summarise(episode, rollout.rewards) | update(policy, run.optimizer, scaled, ppo)
+            row = summarise(episode, rollout.rewards, team) | update(policy, run.optimizer, scaled, ppo, team)
         if ppo.patience and (done + 1) % ppo.validate_every == 0:
-            with seeded(seed, -1):
+            with seeded(seed, -1 - team.rank):
                 row["validation"] = float(
-                    collect(policy, validation or task, ppo.episodes)[0].rewards.sum(1).mean()
+                    team.mean(collect(policy, validation or task, episodes)[0].rewards.sum(1))
                 )
             if all(row["validation"] > earlier.get("validation", -torch.inf) for earlier in run.history):
                 run.best = {name: weight.clone() for name, weight in policy.state_dict().items()}
-        run.history.append({"iteration": done + 1, **row, "seconds": time.monotonic() - start})
-        if checkpoint:
-            run.save(checkpoint)
+        run.record(row)
+        if team.rank == 0:
+            run.save()
 
     if run.best:
         policy.load_state_dict(run.best)
