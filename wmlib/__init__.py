@@ -13,11 +13,13 @@ if TYPE_CHECKING:
     from wmlib.models import load_model as load_model
     from wmlib.results import Detection as Detection
     from wmlib.results import Generation as Generation
+    from wmlib.results import Rewrite as Rewrite
     from wmlib.sampling import generate as generate
     from wmlib.schemes.base import Scheme as Scheme
     from wmlib.schemes.catalogue import load_scheme as load_scheme
     from wmlib.schemes.catalogue import scheme as scheme
     from wmlib.schemes.multibit.base import MessageScheme as MessageScheme
+    from wmlib.schemes.processor import Watermarking as Watermarking
     from wmlib.schemes.zero_bit import Watermark as Watermark
 
 # Names load on first use, so that `import wmlib` and `wmlib --help` do not wait for torch.
@@ -26,8 +28,10 @@ _HOMES = {
     "Generation": "results",
     "Key": "keys",
     "MessageScheme": "schemes.multibit.base",
+    "Rewrite": "results",
     "Scheme": "schemes.base",
     "Watermark": "schemes.zero_bit",
+    "Watermarking": "schemes.processor",
     "generate": "sampling",
     "load_corpus": "corpora",
     "load_model": "models",
