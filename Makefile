@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: lab demo test notebooks
+.PHONY: lab demo test notebooks models html
 
 lab: $(READY)  ## open the course in JupyterLab
 	$(BIN)/jupyter lab notebooks/00-tour.ipynb --notebook-dir=. $(LAB_FLAGS)
@@ -23,6 +23,12 @@ test: $(READY)  ## lint, check types, and run the tests and every cell of every 
 
 notebooks: $(READY)  ## run the lessons and store their outputs; LESSONS="03 07" picks some
 	$(BIN)/python -m experiments.run_lessons $(LESSONS)
+
+models: $(READY)  ## download every model that the lessons use
+	$(BIN)/python -m experiments.download
+
+html: $(READY)  ## render the course as static pages, in build/html
+	$(BIN)/python -m experiments.pages
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -2,6 +2,7 @@
 
 import json
 import re
+from importlib import import_module
 
 import pandas as pd
 import pytest
@@ -13,20 +14,57 @@ NAMES = sorted(path.stem for path in store.DATA.glob("*.json"))
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_result_was_made_with_the_shipped_weights_and_holds_no_text(name):
-    about = json.loads((store.DATA / f"{name}.json").read_text(encoding="utf-8"))
-    assert about["weights"] == {weights: store.weights_checksum(weights) for weights in about["weights"]}
+    made = about(name)["weights"]
+    assert made == {weights: store.weights_checksum(weights) for weights in made}
     rows = pd.read_csv(store.DATA / f"{name}.csv.gz")
     assert len(rows) and not {"text", "prompt"} & set(rows.columns)
 
 
-def test_the_results_page_matches_the_rows():
-    page = report.PAGE.read_text(encoding="utf-8")
-    assert report.filled(page) == page
+EXAMPLES = ["README.md"] + [
+    f"docs/{n}.md" for n in "usage training evaluation messages rewriting studies".split()
+]
+MAKERS = {
+    name: name
+    for name in ("ablations", "domains", "everything", "latency", "provenance", "rewriting", "tasks")
+}
+MAKERS |= {"null_studies": "ratings", "ratings": "ratings", "training-remark": "train_remark"}
+MAKERS |= dict.fromkeys(["training-paraphrasers", "training-paraphrasers-advt"], "train_paraphrasers")
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/usage.md", "docs/training.md", "docs/evaluation.md", "docs/messages.md"]
-)
+def about(name):
+    return json.loads((store.DATA / f"{name}.json").read_text(encoding="utf-8"))
+
+
+def as_stored(settings):
+    return json.loads(json.dumps(settings, default=repr))
+
+
+@pytest.mark.parametrize("name", [*MAKERS, "large", "training-large"])
+def test_a_result_was_made_with_todays_settings(name):
+    today = import_module(f"experiments.{MAKERS.get(name, 'large')}").SETTINGS
+    today = as_stored(today if name in MAKERS else {"scale": today["cores"]})
+    assert {setting: about(name)["settings"][setting] for setting in today} == today
+
+
+@pytest.mark.parametrize(("name", "arms"), [("rewriting", "main_arms"), ("everything", "arms")])
+def test_a_result_was_made_with_todays_defaults(name, arms):
+    today = getattr(import_module(f"experiments.{name}"), arms)()
+    assert about(name)["schemes"] == {label: repr(mark) for label, mark in today.items()}
+
+
+@pytest.mark.parametrize("page", report.PAGES, ids=lambda page: page.name)
+def test_a_page_matches_the_rows(page):
+    assert report.filled(text := page.read_text(encoding="utf-8")) == text
+
+
+def test_the_scorecard_matches_the_rows():
+    assert (
+        pd.read_csv(report.SCORECARD, dtype=str).fillna("").values.tolist()
+        == report.scorecard.lines().values.tolist()
+    )
+
+
+@pytest.mark.parametrize("page", EXAMPLES)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     examples, names = (

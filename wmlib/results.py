@@ -9,6 +9,9 @@ from torch import Tensor
 
 from wmlib.splitting import words
 
+_PLAIN = (
+    '<div class="tex2jax_ignore mathjax_ignore" style="white-space:pre-wrap">'  # two prices are no formula
+)
 _CHANGES = {
     "equal": "{}",
     "delete": '<del style="opacity:.55">{}</del>',
@@ -47,7 +50,7 @@ class Generation:
     def _repr_html_(self) -> str:
         problem = f"<br><b>{escape(self.problem)}</b>" if self.problem else ""
         return (
-            f'<div style="white-space:pre-wrap"><span style="opacity:.55">{escape(self.prompt)}</span>'
+            f'{_PLAIN}<span style="opacity:.55">{escape(self.prompt)}</span>'
             f"{escape(self.text)}</div><small>{len(self.tokens)} tokens, {self.kl:.1f} nats{problem}</small>"
         )
 
@@ -73,7 +76,7 @@ class Rewrite:
             shown.append(_CHANGES[change.tag].format(escape("".join(source))))
         problem = f"<br><b>{escape(self.problem)}</b>" if self.problem else ""
         changed = f"{self.passages - self.unchanged} of {self.passages} passages changed"
-        return f'<div style="white-space:pre-wrap">{"".join(shown)}</div><small>{changed}{problem}</small>'
+        return f"{_PLAIN}{''.join(shown)}</div><small>{changed}{problem}</small>"
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,18 +1,23 @@
-"""The tables of docs/results.md, made from the rows stored in data/."""
+"""The tables of the docs, made from the rows stored in data/."""
 
-from experiments.report import attacks, messages, placement
-from experiments.store import ROOT
+import re
 
-PAGE = ROOT / "docs" / "results.md"
-SECTIONS = [placement.light, placement.robust, placement.false_positives, placement.paper]
-SECTIONS += [attacks.targets, attacks.schemes, attacks.other_attacks, attacks.spans, attacks.peer]
-SECTIONS += [messages.trellis, messages.slides, messages.attack_chart, messages.trust, messages.balance]
-SECTIONS += [placement.training, placement.speed]
+from experiments.report import attacks, messages, placement, ratings, reproduction, rewriting, scorecard
+from experiments.store import DATA, ROOT
+
+PAGES = [
+    ROOT / "README.md",
+    *(ROOT / "docs" / f"{name}.md" for name in ("results", "reproduction", "scorecard")),
+]
+SCORECARD = DATA / "scorecard.csv"
+MODULES = (attacks, messages, placement, ratings, reproduction, rewriting, scorecard)
 
 
 def filled(page: str) -> str:
-    """The page, with each section's current text between its two markers."""
-    for section in SECTIONS:
-        before, rest = page.split(opening := f"<!-- {section.__name__} -->\n")
-        page = f"{before}{opening}{section()}\n{rest[rest.index('<!-- end -->') :]}"
-    return page
+    """The page, with the current text of each section between <!-- its name --> and <!-- end -->."""
+
+    def section(match: re.Match) -> str:
+        (make,) = {vars(module)[match[1]] for module in MODULES if match[1] in vars(module)}
+        return f"<!-- {match[1]} -->\n{make()}\n<!-- end -->"
+
+    return re.sub(r"<!-- (\w+) -->\n.*?<!-- end -->", section, page, flags=re.S)

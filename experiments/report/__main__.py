@@ -1,6 +1,9 @@
-"""Rewrite the tables of docs/results.md, and its figure. A few seconds."""
+"""Rewrite the tables and figures of the docs, and the scorecard. Under a minute."""
 
-from experiments.report import PAGE, filled, placement
+from experiments.report import PAGES, SCORECARD, filled, placement, reproduction, scorecard
 
-PAGE.write_text(filled(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+for page in PAGES:
+    page.write_text(filled(page.read_text(encoding="utf-8")), encoding="utf-8")
+scorecard.lines().to_csv(SCORECARD, index=False)
 placement.light_figure()
+reproduction.large_figure()

@@ -127,3 +127,21 @@ def peer() -> str:
             for (scheme, attack), row in both.iterrows()
         ]
     )
+
+
+def everything() -> str:
+    data = rows("everything")
+    found, costs = detection(data).detected, means(data, ["kl", "rougeL"])
+    return table(
+        [
+            {
+                "Scheme": f"`{name}`",
+                "Detected": cell(found[name, "none"], ".0%"),
+                "After 20% deletion": cell(found[name, "delete 20%"], ".0%"),
+                "Bit accuracy": f"{some.bit_accuracy.mean():.0%}" if some.bits.notna().all() else "",
+                "Nats a text": cell(costs.kl[name], ".0f"),
+                "ROUGE-L, twin": f"{costs.rougeL[name].value:.2f}",
+            }
+            for name, some in data[data.attack == "none"].groupby("scheme", sort=False)
+        ]
+    )

@@ -1,41 +1,15 @@
 """The sections on schemes that carry a message."""
 
+from experiments.report.published import MESSAGES, SIZES
 from experiments.report.tables import cell, rows, table
 from wmlib.evaluation.judge import perplexity_rise
 from wmlib.evaluation.metrics import above_alpha, mean, rate
 from wmlib.evaluation.summary import means, recovery
 
-# Qu et al.'s match rate (%), bit accuracy (%) and seconds to decode, on LLaMA-2-7B, at 12, 16, 20, 24 and 32 bits.
-PUBLISHED = {
-    "cyclic-shift": ["99.6 / 100 / 0.12", "99.6 / 100 / 0.34", "99.2 / 99.9 / 5.04", "98.0 / 99.8 / 110"],
-    "ctwl-vanilla": ["99.6 / 100 / 0.16", "98.8 / 99.9 / 0.58", "98.4 / 99.8 / 3.14", "97.2 / 99.6 / 35.5"],
-    "mpac": [
-        "86.4 / 96.5 / 0.01",
-        "73.6 / 94.6 / 0.01",
-        "49.2 / 90.8 / 0.01",
-        "30.4 / 89.4 / 0.01",
-        "8.4 / 81.2 / 0.01",
-    ],
-    "cohen": [
-        "93.2 / 98.7 / 0.01",
-        "88.8 / 97.0 / 0.02",
-        "78.4 / 95.3 / 0.02",
-        "65.6 / 94.7 / 0.03",
-        "27.2 / 89.7 / 0.04",
-    ],
-    "segments, hard": [
-        "98.8 / 99.9 / 0.04",
-        "98.0 / 99.7 / 0.06",
-        "97.6 / 99.6 / 0.10",
-        "96.0 / 99.5 / 0.18",
-        "94.0 / 99.1 / 0.6",
-    ],
-}
 
-
-def _seconds(scheme: str, bits: int) -> str:
+def seconds(scheme: str, bits: int) -> str:
     timed = rows("decoding_time").query("scheme == @scheme and bits == @bits")
-    return "".join(f"{seconds:.2g}" for seconds in timed.seconds)
+    return "".join(f"{taken:.2g}" for taken in timed.seconds)
 
 
 def trellis() -> str:
@@ -51,7 +25,7 @@ def trellis() -> str:
             "Match rate": f"{found.match[scheme, bits, 'none']:.0%}",
             "`message` set and right": cell(found.right[scheme, bits, "none"], ".0%"),
             "Match rate, 10% of words replaced": cell(found.match[scheme, bits, "replace 10%"], ".0%"),
-            "Seconds to decode": _seconds(scheme, bits),
+            "Seconds to decode": seconds(scheme, bits),
         }
         for scheme, bits in ours[["scheme", "bits"]].drop_duplicates().to_numpy()
     ]
@@ -70,7 +44,7 @@ def slides() -> str:
     )
     found, records = recovery(clean, ["scheme", "bits"]).sort_index(), []
     for (scheme, bits), row in found.iterrows():
-        published = dict(zip((12, 16, 20, 24, 32), PUBLISHED.get(scheme, [])))
+        published = dict(zip(SIZES, MESSAGES.get(scheme, "").split("; ")))
         if scheme != "segments" or bits >= 32:
             records.append(
                 {
@@ -78,7 +52,7 @@ def slides() -> str:
                     "Bits": bits,
                     "Match rate": f"{row.match:.0%}",
                     "Bit accuracy": cell(row.bit_accuracy, ".1%"),
-                    "Seconds": _seconds(scheme.removesuffix(", hard"), bits),
+                    "Seconds": seconds(scheme.removesuffix(", hard"), bits),
                     "Published": published.get(bits, ""),
                 }
             )

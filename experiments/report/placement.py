@@ -1,14 +1,12 @@
 """The sections on the trained policies, false positives and speed."""
 
-import json
-
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from experiments.report.tables import cell, rows, table
-from experiments.store import DATA, ROOT
+from experiments.report.tables import cell, rows, settings, table
+from experiments.store import ROOT
 from wmlib.display import BLUE, GREY, ORANGE, plot_estimates, use_style
 from wmlib.evaluation.judge import perplexity_rise
 from wmlib.evaluation.metrics import mean, rate
@@ -158,12 +156,15 @@ def paper() -> str:
 
 
 def training() -> str:
-    histories = {name: rows(f"training-{name}") for name in ("light", "robust", "paper", "paper-as-written")}
+    histories = {
+        name: rows(f"training-{name}")
+        for name in ("light", "robust", "paper", "paper-as-written", "large", "remark", "paraphrasers")
+    }
     return table(
         [
             {
-                "Preset": f"`{n}`",
-                "Iterations": len(h),
+                "Run": f"`{n}`",
+                "Iterations": round(h.iteration.iloc[-1] + h.iteration.iloc[0] - 1),
                 "Minutes on one core": f"{h.seconds.iloc[-1] / 60:.1f}",
             }
             for n, h in histories.items()
@@ -186,5 +187,5 @@ def speed() -> str:
                 record["Added outside the model"] = f"{added:.1%}"
                 record["Added end to end"] = f"{runs.seconds[name] / runs.seconds.unmarked - 1:.1%}"
             records.append(record)
-    peak = json.loads((DATA / "benchmark.json").read_text(encoding="utf-8"))["settings"]["peak_gb"]
+    peak = settings("benchmark")["peak_gb"]
     return f"{table(records)}\n\nwmlib's peak memory in that run was {peak:.1f} GB."

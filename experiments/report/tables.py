@@ -1,6 +1,9 @@
 """From stored rows to Markdown tables."""
 
+import json
 import re
+from functools import cache
+from typing import Any
 
 import pandas as pd
 
@@ -8,8 +11,17 @@ from experiments.store import DATA
 from wmlib.evaluation.metrics import Estimate
 
 
+@cache
+def _stored(name: str) -> pd.DataFrame:
+    return pd.read_csv(DATA / f"{name}.csv.gz", low_memory=False)
+
+
 def rows(name: str) -> pd.DataFrame:
-    return pd.read_csv(DATA / f"{name}.csv.gz")
+    return _stored(name).copy()
+
+
+def settings(name: str) -> dict[str, Any]:
+    return json.loads((DATA / f"{name}.json").read_text(encoding="utf-8"))["settings"]
 
 
 def cell(estimate: Estimate | None, spec: str) -> str:

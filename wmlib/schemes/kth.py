@@ -38,15 +38,17 @@ def likelihood_ratio(u: NDArray) -> NDArray:
     return np.asarray(u)[..., None] ** (1 / TYPICAL_P - 1) @ (TYPICAL_WEIGHTS / TYPICAL_P)
 
 
-def align(ratios: NDArray) -> float:
+def align(ratios: NDArray, moves: NDArray = MOVES, starts: NDArray | None = None) -> float:
     """ln of the prior-weighted sum, over all starts and alignments, of the product of matched ratios.
 
     `ratios` is (tokens, entries). This is the edit-distance recursion, with a sum in place of the minimum.
+    `starts` is the chance that each entry is the one before the text's first; by default, all are alike.
     """
-    weights, log_sum = np.full(ratios.shape[1], 1 / ratios.shape[1]), 0.0  # by the entry last used
+    uniform, log_sum = np.full(ratios.shape[1], 1 / ratios.shape[1]), 0.0
+    weights = uniform if starts is None else starts  # by the entry last used
     for row in ratios:
-        arriving = np.convolve(np.concatenate([weights[1 - len(MOVES) :], weights[:-1]]), MOVES[1:], "valid")
-        weights = MOVES[0] * weights + arriving * row
+        arriving = np.convolve(np.concatenate([weights[1 - len(moves) :], weights[:-1]]), moves[1:], "valid")
+        weights = moves[0] * weights + arriving * row
         log_sum += np.log(weights.sum())
         weights /= weights.sum()
     return log_sum

@@ -5,28 +5,32 @@ They get the same paraphraser and the same search as `waterfall` and `paraphrase
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from wmlib import keys
 from wmlib.placement.carriers import Carrier, Gumbel, Tilt
 from wmlib.placement.rules import Always
-from wmlib.schemes.kth import KTH
+from wmlib.schemes.kth import align
+from wmlib.schemes.multibit.base import FULL
 from wmlib.schemes.rewriting.paraphrasing import Paraphrasing, Passage, contexts
 from wmlib.schemes.rewriting.votes import VoteScheme
 from wmlib.schemes.zero_bit import Watermark
 from wmlib.splitting import passages
+from wmlib.stats import p_of_evidence
 from wmlib.writer import Writer
 
 GREEN, RACE = Tilt(delta=8.0, gamma=0.5), Gumbel()
-CONTEXT, CYCLE = 2, 128  # tokens that key the green list, and entries in KTH's key
-FULL = torch.tensor(1.0)
+CONTEXT = 2  # tokens that key the green list
+# KTH's detector, retuned for the little entropy that a leash leaves: a faint push, and few insertions or deletions.
+TILT, MOVES, MOST_TOKENS = 0.35, np.array([0.015, 0.965, 0.015, 0.005]), 1000
 
 
 class Borrowed(Paraphrasing):
     """Zero-bit. With the carrier `GREEN` a token's score is keyed by its context, and with `RACE` by its position.
 
-    KTH starts each text at a random entry of its key. This one starts at the first.
+    KTH starts each text at a random entry of its key. This one starts at the first, and reads `MOST_TOKENS`.
     """
 
     def __init__(self, key: Any, *, carrier: Carrier, **rest: Any) -> None:
@@ -35,41 +39,38 @@ class Borrowed(Paraphrasing):
 
     def seeds(self, windows: Tensor, positions: Tensor, passages: list[Passage]) -> Tensor:
         """For tokens after these contexts (N, CONTEXT) and at these positions (N,) in their passages."""
+        if self.carrier != RACE:
+            return self.key.seeds(windows)
         offsets = torch.tensor([len(passage.before) for passage in passages])
-        return (
-            self.key.seeds(((offsets + positions) % CYCLE)[:, None], "kth")
-            if self.carrier == RACE
-            else self.key.seeds(windows)
-        )
+        return self.key.seeds((offsets + positions)[:, None], "kth")
 
     def steer(self, writer: Writer, passages: list[Passage]) -> None:
         while not writer.done:
             seeds = self.seeds(contexts(writer, passages, CONTEXT), torch.tensor(writer.step), passages)
-            writer.write(
-                self.carrier.reweight(
-                    writer.probs, self.carrier.draw(seeds[:, None], writer.candidates), FULL
-                )
-            )
+            g = self.carrier.draw(seeds[:, None], writer.candidates)
+            writer.write(self.carrier.reweight(writer.probs, g, FULL))
 
     def merit(self, passage: Passage, text: str) -> float:
-        if not len(tokens := self.steered(text)):
+        if not (n := len(tokens := self.steered(text))):
             return 0.0
-        windows = torch.cat([torch.zeros(CONTEXT, dtype=torch.long), passage.before[-CONTEXT:], tokens[:-1]])
-        seeds = self.seeds(
-            windows.unfold(0, CONTEXT, 1)[-len(tokens) :], torch.arange(len(tokens)), [passage]
-        )
-        return float(
-            self.carrier.null.z(self.carrier.score(self.carrier.draw(seeds, tokens)).numpy(), 1).sum()
-        )
+        stream = torch.cat([torch.zeros(CONTEXT, dtype=torch.long), passage.before[-CONTEXT:], tokens[:-1]])
+        seeds = self.seeds(stream.unfold(0, CONTEXT, 1)[-n:], torch.arange(n), [passage])
+        scores = self.carrier.score(self.carrier.draw(seeds, tokens))
+        return float(self.carrier.null.z(scores.numpy(), 1).sum())
 
     def test(self, tokens: Tensor) -> tuple[float, int, float]:
-        common: dict[str, Any] = {"key": self.key, "tokenizer": self.tokenizer}
-        inner = (
-            KTH(key_length=CYCLE, **common)
-            if self.carrier == RACE
-            else Watermark(carrier=self.carrier, placement=Always(), context=CONTEXT, **common)
+        tokens = self.paraphraser.steered(tokens)
+        if self.carrier != RACE:
+            return Watermark(
+                self.key, self.carrier, Always(), context=CONTEXT, tokenizer=self.tokenizer
+            ).test(tokens)
+        tokens = tokens[:MOST_TOKENS]
+        entries = torch.arange(len(MOVES) * (len(tokens) + 1))  # more than any alignment can reach
+        u = keys.uniforms(self.key.seeds(entries[:, None], "kth"), tokens[:, None]).numpy()
+        evidence = align(
+            (1 - TILT) * (1 - u) ** -TILT, MOVES, starts=(entries == entries[-1]).double().numpy()
         )
-        return inner.test(self.paraphraser.steered(tokens))
+        return p_of_evidence(evidence), len(tokens), evidence
 
 
 class BitPerSentence(Borrowed, VoteScheme):
@@ -82,13 +83,9 @@ class BitPerSentence(Borrowed, VoteScheme):
 
     def seeds(self, windows: Tensor, positions: Tensor, passages: list[Passage]) -> Tensor:
         bits = torch.cat([self.wanted(torch.tensor([one.number]), one.message) for one in passages])
-        alone = [
-            passage._replace(before=passage.before[:0]) for passage in passages
-        ]  # positions start afresh
-        return keys.mix(
-            super().seeds(windows, positions, alone),
-            bits + 2 * torch.tensor([one.number for one in passages]),
-        )
+        afresh = [passage._replace(before=passage.before[:0]) for passage in passages]  # in its positions
+        numbers = torch.tensor([passage.number for passage in passages])
+        return keys.mix(super().seeds(windows, positions, afresh), bits + 2 * numbers)
 
     def merit(self, passage: Passage, text: str) -> float:
         opposite = passage._replace(message=passage.message ^ (2**self.bits - 1))

@@ -1,6 +1,6 @@
 """Keeping a small model's paraphrase close to its original.
 
-Left alone, a model of under a billion parameters changes a name or a number in most news sentences. On a leash it
+Pushed by a watermark, a model of under a billion parameters garbles most news sentences. On a leash it
 follows the original word for word, and may swap only an ordinary word, for one of like meaning that fits there.
 What it would write at each word is found once, as a `Lattice`. Any number of drafts are then sampled from that,
 each choice as if the words before it were still the original's.
@@ -47,6 +47,13 @@ class _Path(NamedTuple):
     chance: float
 
 
+class _Choice(NamedTuple):
+    token: int
+    chance: float
+    doubt: float = 0.0
+    edit: Edit | None = None  # None for the original word
+
+
 @lru_cache(maxsize=2)
 def word_starts(tokenizer: Tokenizer) -> Tensor:
     """A mask (V,) of the tokens that can start an ordinary word."""
@@ -76,6 +83,15 @@ def _finish(tree: Tree, paths: list[_Path], encoded: list[list[list[int]]]) -> l
     return finished
 
 
+def _packed(rows: list[list[_Choice]], hidden: Tensor) -> Lattice:
+    padded = [[choice[:3] for choice in row] + [(0, 0.0, 0.0)] * (1 + CHOICES - len(row)) for row in rows]
+    candidates, chances, doubts = torch.tensor(padded).view(-1, 1 + CHOICES, 3).unbind(-1)
+    chances[:, 0].clamp_(min=LEAST_START)  # the original is always on offer
+    return Lattice(
+        candidates.long(), chances, doubts, hidden, [[c.edit for c in row if c.edit] for row in rows]
+    )
+
+
 def lattices(tree: Tree, passages: list[str], lead_in: str) -> list[Lattice]:
     """Read each passage after the tree's trunk: once as the original, and after `lead_in` as its own rewrite."""
     tokenizer, starts = tree.lm.tokenizer, word_starts(tree.lm.tokenizer)
@@ -100,26 +116,17 @@ def lattices(tree: Tree, passages: list[str], lead_in: str) -> list[Lattice]:
     alike = cosines({(a, b) for _, a, b in swaps if is_ordinary(b[1:]) and not is_variant(a[1:], b[1:])})
     tree.prune()
 
-    rows = {
-        (w.passage, w.slot): [(w.tokens[0], max(float(law[w.tokens[0]]), LEAST_START), 0.0)]
-        for w, law in zip(words, laws)
+    choices = {
+        (w.passage, w.slot): [_Choice(w.tokens[0], float(law[w.tokens[0]]))] for w, law in zip(words, laws)
     }
-    edits = {place: list[Edit]() for place in rows}
     for path, old, new in swaps:
         likeness = alike.get((old, new), 0.0)
         if (dubious := max(doubt(path.chance, likeness), 0)) <= MOST_DOUBT:
-            rows[path.passage, path.slot].append((path.tokens[0], path.chance, dubious))
-            edits[path.passage, path.slot].append(
-                Edit(path.slot, path.slot + 1, new, 1 - likeness + dubious / 4)
-            )
-    padded = [[*row, *[(0, 0.0, 0.0)] * (1 + CHOICES - len(row))] for row in rows.values()]
-    candidates, chances, doubts = torch.tensor(padded).view(-1, 1 + CHOICES, 3).unbind(-1)
+            edit = Edit(path.slot, path.slot + 1, new, 1 - likeness + dubious / 4)
+            choices[path.passage, path.slot].append(_Choice(path.tokens[0], path.chance, dubious, edit))
+    rows = list(choices.values())
     owned = ([row for row, word in enumerate(words) if word.passage == n] for n in range(len(passages)))
-    every = list(edits.values())
-    return [
-        Lattice(candidates[own].long(), chances[own], doubts[own], hidden[own], [every[i] for i in own])
-        for own in owned
-    ]
+    return [_packed([rows[i] for i in own], hidden[own]) for own in owned]
 
 
 class LeashedWriter(Writer):
@@ -138,12 +145,8 @@ class LeashedWriter(Writer):
         self.advance()
 
     def advance(self) -> None:
-        t = self.step
-        self.candidates, self.probs, self.hidden = (
-            self._candidates[:, t],
-            self._probs[:, t],
-            self._hidden[:, t],
-        )
+        self.candidates, self.probs = self._candidates[:, self.step], self._probs[:, self.step]
+        self.hidden = self._hidden[:, self.step]
 
     def settle(self) -> None:
         self.alive = self.counts > self.step

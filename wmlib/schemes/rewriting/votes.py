@@ -10,7 +10,7 @@ from abc import abstractmethod
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy import special, stats
+from scipy import special
 from torch import Tensor
 
 from wmlib.schemes.multibit.base import Decoding, digits, from_digits
@@ -18,7 +18,7 @@ from wmlib.schemes.rewriting.base import RewritingScheme
 from wmlib.stats import SMALLEST_P, p_of_evidence
 
 HEAVIEST = 4  # a vote counts from 0 to this many times, by how sure it is
-EXACT = 2000  # votes, past which a bound stands in for the exact tail
+EXACT = 1000  # votes, past which a bound stands in for the exact tail
 TRUST = np.array([0.1, 0.2, 0.35, 0.5, 0.75, 1.1])[
     :, None
 ]  # log-odds that a vote is right, for a unit of weight
@@ -35,7 +35,7 @@ def tally_tail(weights: NDArray, tally: float) -> float:
     law = np.ones(1)  # of the sum of the weights that come up positive
     for weight, count in zip(*np.unique(weights[weights > 0], return_counts=True)):
         spaced = np.zeros(weight * count + 1)
-        spaced[::weight] = stats.binom.pmf(np.arange(count + 1), count, 0.5)
+        spaced[::weight] = special.binom(count, np.arange(count + 1)) * 0.5**count
         law = np.convolve(law, spaced)
     return float(np.clip(law[max(math.ceil((tally + weights.sum()) / 2), 0) :].sum(), SMALLEST_P, 1))
 
