@@ -22,11 +22,11 @@ TASKS = {
     "articles": (Summaries, "abisee/cnn_dailymail", "3.0.0"),
     "reviews": (Sentiment, "stanfordnlp/sst2", None),
 }
-SETTINGS = {"rows": {"questions": 40, "articles": 30, "reviews": 60}, "seed": 0}
+SETTINGS = {"sizes": {"questions": 40, "articles": 30, "reviews": 60}, "seed": 0}
 
 
 def rows_of(name: str, path: str | None) -> list[dict[str, Any]]:
-    n = SETTINGS["rows"][name]
+    n = SETTINGS["sizes"][name]
     if path is None:
         return list(islice(datasets.load_dataset(*TASKS[name][1:], split="validation", streaming=True), n))
     rows = [json.loads(line) for line in read_text(path).split("\n") if line.strip()]

@@ -179,7 +179,7 @@ def quality() -> Iterator[Line]:
 
 def using() -> Iterator[Line]:
     for name, column, share, both in [
-        ("Question answering, F1", "f1", 0.973, "81.2 against 83.5"),
+        ("Question answering, F1 with the source", "f1_with_source", 0.973, "81.2 against 83.5"),
         ("Summaries, ROUGE-2", "summary_rouge2", 0.982, "0.412 against 0.420"),
         ("Sentiment, accuracy", "accuracy", 93.4 / 94.1, "93.4% against 94.1%, p = 0.17"),
     ]:

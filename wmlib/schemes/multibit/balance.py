@@ -28,6 +28,11 @@ LISTED = (
 )
 
 
+def load_proxy(name: str) -> LanguageModel:
+    """In float32 on every machine, so that a text's verdict does not depend on where it is read."""
+    return shared_model(name, dtype=torch.float32)
+
+
 @torch.no_grad()
 def propose(proxy: LanguageModel, windows: Tensor) -> tuple[Tensor, Tensor]:
     """The proxy's likeliest tokens (N, LISTED) after each window (N, width), and their probabilities."""
@@ -39,7 +44,7 @@ def propose(proxy: LanguageModel, windows: Tensor) -> tuple[Tensor, Tensor]:
 @lru_cache(maxsize=128)
 def _proposals(proxy: str, windows: tuple[tuple[int, ...], ...]) -> tuple[Tensor, Tensor]:
     """`propose`, remembered: it is nearly all of the decoder's work, and does not depend on the key."""
-    return propose(shared_model(proxy), torch.tensor(windows))
+    return propose(load_proxy(proxy), torch.tensor(windows))
 
 
 def favoured(orders: Tensor, tokens: Tensor, listed: Tensor, probs: Tensor) -> Tensor:
@@ -58,7 +63,7 @@ class Balance(Enumeration):
         super().__init__(key, **rest)
         check_count("buckets", buckets, 2, 1024)
         check_count("window", window, 1, 64)
-        if shared_model(proxy).tokenizer.fingerprint != self.tokenizer.fingerprint:
+        if load_proxy(proxy).tokenizer.fingerprint != self.tokenizer.fingerprint:
             raise ValueError(
                 f"the proxy {proxy} does not share the tokenizer of {self.tokenizer.name}: set proxy="
             )
@@ -73,7 +78,7 @@ class Balance(Enumeration):
         return keys.mix(seeds, -2 - buckets)  # counting down, clear of the entries that pick the buckets
 
     def push(self, writer: Writer, seeds: Tensor, symbols: Tensor) -> Tensor:
-        proposals = propose(shared_model(self.proxy), self.windows(writer.context(writer.step))[:, -1])
+        proposals = propose(load_proxy(self.proxy), self.windows(writer.context(writer.step))[:, -1])
         orders = self.orders(seeds, keys.entries(seeds, symbols) % self.buckets)
         return self.tilt.reweight(writer.probs, favoured(orders, writer.candidates, *proposals), FULL)
 
