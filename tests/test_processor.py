@@ -65,12 +65,13 @@ def test_a_chat_pipeline_marks_its_reply(gpt2):
         gpt2.name, chat_template="{% for m in messages %}Q: {{m.content}}\n{% endfor %}A:"
     )
     chat, mark = pipeline("text-generation", gpt2.name, tokenizer=tokenizer), wmlib.scheme("gumbel", "k")
-    lengths = {"max_new_tokens": 30, "min_new_tokens": 30}
+    lengths = {"max_new_tokens": 60, "min_new_tokens": 60}
+    torch.manual_seed(0)
     (reply,) = chat(
         [{"role": "user", "content": "What is a river?"}],
         do_sample=True,
         temperature=1.0,
-        watermarking_config=wmlib.Watermarking(mark, 30),
+        watermarking_config=wmlib.Watermarking(mark, 60),
         **lengths,
     )
     assert mark.detect(reply["generated_text"][-1]["content"])[0].detected

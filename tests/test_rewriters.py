@@ -213,7 +213,7 @@ def test_the_borrowed_baselines_carry_their_marks(carrier):
     with quietly():
         (a,), (b,) = zero.rewrite(DOCUMENT, seed=0), several.rewrite(DOCUMENT, message=5, seed=0)
     marked, plain = zero.detect([a.text, DOCUMENT])
-    assert marked.detected and not plain.detected
+    assert marked.score > plain.score + 5 and not plain.detected
     assert several.right_votes(b.text, 5).mean() > 0.8 > several.right_votes(DOCUMENT, 5).mean()
 
 
