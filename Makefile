@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+PEERS := .cache/peers
 
-.PHONY: lab demo test notebooks models html
+.PHONY: lab demo test notebooks models html benchmark
 
 lab: $(READY)  ## open the course in JupyterLab
 	$(BIN)/jupyter lab notebooks/00-tour.ipynb --notebook-dir=. $(LAB_FLAGS)
@@ -18,7 +19,7 @@ test: $(READY)  ## lint, check types, and run the tests and every cell of every 
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist worksteal
 	$(BIN)/pytest -q --nbval-lax --nbval-current-env --nbval-cell-timeout 600 notebooks
 
 notebooks: $(READY)  ## run the lessons and store their outputs; LESSONS="03 07" picks some
@@ -29,6 +30,16 @@ models: $(READY)  ## download every model that the lessons use
 
 html: $(READY)  ## render the course as static pages, in build/html
 	$(BIN)/python -m experiments.pages
+
+benchmark: $(PEERS)/.ready  ## time wmlib beside other watermarking libraries
+	$(PEERS)/bin/python -m experiments.benchmark.peers
+
+# MarkLLM pins old packages, and its alignment comes compiled for Python 3.9 alone.
+$(PEERS)/.ready: pyproject.toml constraints.txt experiments/benchmark/requirements.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --constraint constraints.txt --editable . --requirement experiments/benchmark/requirements.txt
+	CFLAGS=$$($(PEERS)/bin/numpy-config --cflags) $(PEERS)/bin/cythonize -qi $(PEERS)/lib/*/site-packages/markllm/watermark/exp_edit/cython_files/levenshtein.pyx
+	touch $@
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

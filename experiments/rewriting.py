@@ -20,6 +20,7 @@ from wmlib.evaluation.networks import similarity
 from wmlib.evaluation.rewriting import back_translate, paraphrase, synonyms
 from wmlib.masked import ROBERTA, whole_words
 from wmlib.schemes.base import quietly
+from wmlib.schemes.multibit.base import Messenger
 from wmlib.schemes.rewriting.borrowed import GREEN, RACE, BitPerSentence, Borrowed
 from wmlib.schemes.rewriting.leash import MOST_DOUBT
 from wmlib.schemes.rewriting.paraphraser import Paraphraser
@@ -89,7 +90,7 @@ def other_arms() -> dict[str, wmlib.Scheme]:
 
 def read(mark: wmlib.Scheme, texts: list[str], sent: list[Any]) -> pd.DataFrame:
     """The test of each claimed message, and what a blind reading makes of the text."""
-    if not isinstance(mark, wmlib.MessageScheme):
+    if not isinstance(mark, Messenger):
         return pd.DataFrame([hit.as_dict() for hit in mark.detect(texts)])
     claims = pd.DataFrame([hit.as_dict() for hit in mark.detect(texts, message=sent)])
     blind = verdicts(mark, [hit.as_dict() for hit in mark.detect(texts)], sent)
@@ -105,7 +106,7 @@ def read(mark: wmlib.Scheme, texts: list[str], sent: list[Any]) -> pd.DataFrame:
 
 def messages(mark: wmlib.Scheme, count: int, seed: int | str) -> list[Any]:
     draw = random.Random(seed).getrandbits
-    return [draw(mark.bits) if isinstance(mark, wmlib.MessageScheme) else None for _ in range(count)]
+    return [draw(mark.bits) if isinstance(mark, Messenger) else None for _ in range(count)]
 
 
 def measured(mark: wmlib.Scheme, texts: dict[str, str], tried: dict[str, Callable]) -> Iterator[pd.DataFrame]:

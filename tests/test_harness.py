@@ -11,7 +11,7 @@ from wmlib.evaluation import harness
 from wmlib.evaluation.attacks import delete_highest, delete_words
 from wmlib.evaluation.harness import compare
 from wmlib.evaluation.judge import Judge
-from wmlib.sampling import LiveWriter
+from wmlib.live import LiveWriter
 
 CORPUS = wmlib.load_corpus("news", limit=6)
 

@@ -17,7 +17,7 @@ from wmlib.placement.reward import (
     DualReward,
     confidence,
     edited_scores,
-    perplexity_rise,
+    perplexity_change,
     semantic_shift,
     spread,
 )
@@ -122,7 +122,7 @@ def test_the_dual_reward_by_hand(flat_traces):
         counted=torch.tensor([[False, True]]),
     )
     rise, shift = 0.5 * math.log(3), 1 - 0.6  # the two mean embeddings are (3, 1) / 4 and (1, 3) / 4
-    assert perplexity_rise(episode)[0].tolist() == pytest.approx([0, rise])
+    assert perplexity_change(episode)[0].tolist() == pytest.approx([0, rise])
     assert semantic_shift(episode, torch.eye(2))[0].tolist() == pytest.approx([0, shift], abs=1e-6)
     delayed = 0.95 * 0.5 - 0.3 * 0.5  # one green token of one: p = alpha
     assert DualReward(torch.eye(2))(episode)[0].tolist() == pytest.approx(

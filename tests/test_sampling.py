@@ -13,7 +13,6 @@ from transformers import (
 )
 
 import wmlib
-from wmlib import sampling
 from wmlib.sampling import Sampling
 from wmlib.tokenizer import GPT2
 from wmlib.writer import seeded
@@ -31,7 +30,7 @@ def stock_probs(model, lm, text):
 
 @pytest.mark.parametrize("name", ["tiny", "llama"])
 def test_batched_cached_steps_match_the_stock_model(name, request, monkeypatch):
-    monkeypatch.setattr(sampling, "PREFILL_TOKENS", 12)  # so that prompts are read in several passes
+    monkeypatch.setattr("wmlib.live.PREFILL_TOKENS", 12)  # so that prompts are read in several passes
     lm = request.getfixturevalue(name)
     stock = AutoModelForCausalLM.from_pretrained(lm.name)
     for text in wmlib.generate(lm, PROMPTS, new_tokens=20, seed=0, keep_steps=True, stop_at_eos=False):

@@ -15,10 +15,13 @@ import wmlib
 from wmlib.corpora import python_docs
 from wmlib.evaluation.metrics import above_alpha
 from wmlib.keys import coins
+from wmlib.masked import DISTILROBERTA
 from wmlib.placement.carriers import Carrier
 from wmlib.schemes.base import MAX_CHARACTERS, NoMarkWarning
 from wmlib.schemes.catalogue import REWRITING, SCHEMES
+from wmlib.schemes.rewriting.paraphraser import SMOL
 from wmlib.stats import Binomial
+from wmlib.tokenizer import load_tokenizer
 
 SECRET = "an unmistakable secret"
 VARIANTS = {name: {"name": name} for name in SCHEMES if name not in REWRITING}
@@ -285,3 +288,27 @@ def test_a_readers_own_carrier_and_placement_need_no_registration(gpt2, prompts)
     mark = wmlib.Watermark("k", Halves(), lambda state: (state.entropy > 1).float())
     (text,) = mark.generate(gpt2, prompts[0], new_tokens=80, seed=0, stop_at_eos=False)
     assert mark.detect(text.text)[0].detected and 0.2 < text.density < 1
+
+
+def test_the_default_tokenizer_is_that_of_transformers():
+    ours, texts = made("guided").tokenizer, [*ODD, *python_docs(50)[:20], "  two\n\n\tspaces  "]
+    theirs = load_tokenizer(ours.source)
+    assert (ours.fingerprint, ours.special, ours.size) == (theirs.fingerprint, theirs.special, theirs.size)
+    for as_prompt in (False, True):
+        assert ours.encode(texts, as_prompt=as_prompt) == theirs.encode(texts, as_prompt=as_prompt)
+    assert all(ours.decode(tokens) == theirs.decode(tokens) for tokens in ours.encode(texts))
+
+
+@pytest.mark.parametrize("name", ["openai-community/gpt2", SMOL, DISTILROBERTA, "google-t5/t5-small"])
+def test_a_long_text_gets_the_tokens_that_transformers_gives_it(name):
+    tokenizer, texts = load_tokenizer(name), ["\n\n ".join(python_docs()[:60]), "x" * 12_000 + " y", ""]
+    assert tokenizer.encode(texts) == tokenizer.source(texts, add_special_tokens=False).input_ids
+
+
+def test_chunks_and_neighbours_change_no_verdict(monkeypatch):
+    mark, texts = made("gumbel"), [*python_docs(60)[:9], "", "a", *python_docs(60)[:2], "a b"]
+    alone = [mark.detect(text)[0] for text in texts]
+    assert mark.detect(texts) == alone and alone[0] == alone[11]
+    monkeypatch.setattr("wmlib.schemes.base.CHUNK_CHARACTERS", 700)
+    monkeypatch.setattr("wmlib.schemes.zero_bit.PART", 7)
+    assert mark.detect(texts) == alone

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from wmlib.schemes.base import Scheme as Scheme
     from wmlib.schemes.catalogue import load_scheme as load_scheme
     from wmlib.schemes.catalogue import scheme as scheme
-    from wmlib.schemes.multibit.base import MessageScheme as MessageScheme
+    from wmlib.schemes.multibit.embedding import MessageScheme as MessageScheme
     from wmlib.schemes.processor import Watermarking as Watermarking
     from wmlib.schemes.zero_bit import Watermark as Watermark
 
@@ -27,7 +27,7 @@ _HOMES = {
     "Detection": "results",
     "Generation": "results",
     "Key": "keys",
-    "MessageScheme": "schemes.multibit.base",
+    "MessageScheme": "schemes.multibit.embedding",
     "Rewrite": "results",
     "Scheme": "schemes.base",
     "Watermark": "schemes.zero_bit",

@@ -4,17 +4,19 @@ This depends on the text alone, never on the key, so every p-value stays valid.
 """
 
 import unicodedata
+from collections import Counter
 from functools import lru_cache
 
 import regex
 
 # Invisible characters. Joiners are spelling in Persian and Indic scripts, and build emoji, so there they stay.
 _JOINED = r"[\p{Arabic}\p{InCB=Linker}\p{Mn}\p{Extended_Pictographic}\p{Emoji_Modifier}]"
-_INVISIBLE = regex.compile(rf"(?!(?<={_JOINED})[\u200c\u200d\ufe0f])\p{{Default_Ignorable_Code_Point}}")
+_INVISIBLE = regex.compile(rf"\p{{Default_Ignorable_Code_Point}}(?<!{_JOINED}[\u200c\u200d\ufe0f])")
 _ODD_SPACE = regex.compile(r"[^\P{Zs} \u3000]")
 _LATIN = regex.compile(r"\p{Latin}")
 _FOREIGN = regex.compile(r"[^\P{L}\p{Latin}]")
 _SUSPECT_WORD = regex.compile(r"(?<!\p{L})(?=[a-zA-Z]*+[^\P{L}a-zA-Z])\p{L}+")
+_ANY_OF_THOSE = regex.compile(r"\p{Default_Ignorable_Code_Point}|[^\P{Zs} ]|[^\P{L}a-zA-Z]")
 
 
 @lru_cache(maxsize=1)
@@ -38,9 +40,9 @@ def look_alikes() -> dict[int, str]:
 
 def _undisguise(text: str) -> str:
     """Restore Latin words that were spelled with look-alikes, and leave real words of other scripts alone."""
-    table = look_alikes()
-    truly_foreign = len(_FOREIGN.findall(text.translate(table)))
-    latin_text = len(_LATIN.findall(text)) >= truly_foreign
+    table, counts = look_alikes(), Counter(text).items()
+    truly_foreign = sum(n for letter, n in counts if _FOREIGN.match(letter.translate(table)))
+    latin_text = sum(n for letter, n in counts if _LATIN.match(letter)) >= truly_foreign
 
     def restore(match: regex.Match) -> str:
         word, plain = match[0], match[0].translate(table)
@@ -55,6 +57,6 @@ def canonical(text: str) -> str:
     >>> canonical("\\ufeffa w\\u200b\\u0430termark\\r\\n")
     'a watermark'
     """
-    if not text.isascii():
+    if not text.isascii() and _ANY_OF_THOSE.search("".join(set(text))):  # curly quotes alone need no work
         text = _undisguise(_ODD_SPACE.sub(" ", _INVISIBLE.sub("", text)))
     return text.replace("\r\n", "\n").rstrip()

@@ -3,15 +3,17 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
 import torch
 from torch import Tensor, nn
 
 from wmlib.progress import progress
 from wmlib.storage import load_tensors, save_tensors
 from wmlib.writer import seeded
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def describe(thing: Any) -> str:
@@ -40,6 +42,11 @@ class Run:
 
     def record(self, row: dict[str, float]) -> None:
         self.history.append({"iteration": len(self.history) + 1, **row, "seconds": self.seconds})
+
+    def table(self) -> "pd.DataFrame":
+        import pandas as pd  # only now: detectors import the recipes, and should start quickly
+
+        return pd.DataFrame(self.history)
 
     def save(self) -> None:
         if self.path:
@@ -76,7 +83,7 @@ class Run:
         nn.utils.clip_grad_norm_(self.network.parameters(), max_grad_norm)
         self.optimizer.step()
 
-    def repeat(self, step: Callable[[int], dict[str, float]], steps: int, seed: int) -> pd.DataFrame:
+    def repeat(self, step: Callable[[int], dict[str, float]], steps: int, seed: int) -> "pd.DataFrame":
         """Take the steps that remain, each on its own random numbers, as the learning rate falls to 0."""
         for done in progress(range(len(self.history), steps), desc="training", unit="step"):
             self.optimizer.param_groups[0]["lr"] = self.optimizer.defaults["lr"] * (1 - done / steps)
@@ -84,4 +91,4 @@ class Run:
                 self.record(step(done))
             if (done + 1) % 100 == 0 or done + 1 == steps:
                 self.save()
-        return pd.DataFrame(self.history)
+        return self.table()

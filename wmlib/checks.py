@@ -31,3 +31,9 @@ def as_strings(name: str, values: str | Iterable[str]) -> list[str]:
         if not isinstance(value, str):
             raise TypeError(f"{name}[{index}] is of type {type(value).__name__}, but must be a string")
     return strings
+
+
+def check_length(texts: list[str], limit: int) -> None:
+    """Require that no text has more than `limit` characters."""
+    if (longest := max(map(len, texts), default=0)) > limit:
+        raise ValueError(f"a text has {longest:,} characters, past the limit of {limit:,}: split it")

@@ -66,8 +66,8 @@ def mix(seeds: Tensor, tokens: Tensor) -> Tensor:
 
     This is output number `token` (from 0) of the SplitMix64 generator started at `seed`.
     """
-    with np.errstate(over="ignore"):  # arithmetic modulo 2^64 is the point
-        state = seeds.numpy().view(np.uint64) + (tokens.numpy().astype(np.uint64) + 1) * STRIDE
+    count = np.add(tokens.numpy(), 1, dtype=np.int64).view(np.uint64)
+    state = np.add(seeds.numpy().view(np.uint64), np.multiply(count, STRIDE))  # modulo 2^64
     return torch.from_numpy(_scramble(np.asarray(state)).view(np.int64))
 
 

@@ -1,4 +1,7 @@
-"""Loading a causal language model onto the best device, at the quickest precision that it does well."""
+"""Loading a causal language model onto the best device, at the quickest precision that it does well.
+
+transformers takes seconds to import and most detectors never need it, so it is imported only where it is used.
+"""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -7,14 +10,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoModelForCausalLM
-from transformers.activations import NewGELUActivation
-from transformers.utils import logging
 
-from wmlib.attention import use_quick_attention
 from wmlib.packing import cpu_has_bfloat16, pack_linear_layers
 from wmlib.progress import progress
 from wmlib.tokenizer import GPT2, Tokenizer, from_pretrained, load_tokenizer
+
+CAUSAL = "AutoModelForCausalLM"
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,6 +54,12 @@ class LanguageModel:
         depth = self.model.config.num_hidden_layers
         return next(m for m in self.model.modules() if isinstance(m, nn.ModuleList) and len(m) == depth)
 
+    def new_cache(self, room: int | None = None) -> Any:
+        """An empty key-value cache. It is quicker if it knows how many steps it needs `room` for."""
+        from wmlib import speedups
+
+        return speedups.new_cache(self.model, room)
+
 
 def best_device() -> torch.device:
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
@@ -65,43 +72,36 @@ def best_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if device.type == "cpu" and cpu_has_bfloat16() else torch.float32
 
 
-def _prepare_gpt2(model: Any) -> None:
-    """Two changes that leave GPT-2's distribution as it is.
-
-    Its logits lie near -100, where bfloat16 counts in steps of 0.5. Subtracting the mean output embedding
-    shifts them all alike, to near 0. And its activation, spelled out in eight operations, is built into torch.
-    """
-    head = model.get_output_embeddings()
-    head.weight = nn.Parameter(head.weight.detach() - head.weight.detach().mean(0))
-    model.config.tie_word_embeddings = False
-    for block in model.transformer.h:
-        if isinstance(block.mlp.act, NewGELUActivation):
-            block.mlp.act = nn.GELU("tanh")
-
-
 def load_network(
-    kind: Any, name: str | Path, device: str | torch.device | None = None, dtype: torch.dtype | None = None
+    kind: str, name: str | Path, device: str | torch.device | None = None, dtype: torch.dtype | None = None
 ) -> Any:
-    """A network of one of transformers' `Auto` kinds, ready for inference. Its weights must be safetensors."""
+    """A network, by its transformers `Auto` class's name and its own. Its weights must be safetensors."""
+    import transformers
+    from transformers.utils import logging
+
+    from wmlib import speedups
+
     device = best_device() if device is None else torch.device(device)
     previous = logging.set_tqdm_hook(lambda _, args, options: progress(*args, **options))
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()  # spare weights do no harm, and missing ones are an error below
     try:
         options = {"dtype": "auto", "use_safetensors": True, "output_loading_info": True}
-        model, report = from_pretrained(kind, str(name), **options)
+        model, report = from_pretrained(getattr(transformers, kind), str(name), **options)
     finally:
         logging.set_tqdm_hook(previous)
         logging.set_verbosity(verbosity)
     if missing := report["missing_keys"]:
         raise ValueError(f"{name} is not a whole {type(model).__name__}: it lacks the weights {min(missing)}")
     if model.config.model_type == "gpt2":
-        _prepare_gpt2(model)
+        speedups.prepare_gpt2(model)
     dtype = dtype or best_dtype(device)
     for parameter in model.parameters():  # buffers, such as rotary frequencies, keep their precision
         parameter.data = parameter.data.to(dtype)
     if device.type == "cpu":
         pack_linear_layers(model)
+    if device.type == "cpu" and kind == CAUSAL:
+        speedups.use_quick_attention(model)
     return model.to(device).eval()
 
 
@@ -109,12 +109,8 @@ def load_model(
     name: str | Path = GPT2, *, device: str | torch.device | None = None, dtype: torch.dtype | None = None
 ) -> LanguageModel:
     """Load any causal language model, by Hub name or folder."""
-    model = load_network(AutoModelForCausalLM, name, device, dtype)
-    if model.device.type == "cpu":
-        use_quick_attention(model)
-    return LanguageModel(model, load_tokenizer(name))
+    return LanguageModel(load_network(CAUSAL, name, device, dtype), load_tokenizer(name))
 
 
-shared_model = lru_cache(maxsize=2)(
-    load_model
-)  # for judges, proxies and paraphrasers, which are named in settings
+# For judges, proxies and paraphrasers, which are named in settings.
+shared_model = lru_cache(maxsize=2)(load_model)

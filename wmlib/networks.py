@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
-import transformers
 from torch import Tensor
 
 from wmlib.models import load_network
@@ -21,7 +20,7 @@ Result = TypeVar("Result")
 @lru_cache(maxsize=4)
 def network(kind: str, name: str, dtype: torch.dtype | None = None) -> tuple[Any, Any]:
     """A network, by the name of its transformers `Auto` class and its own name, with its tokenizer."""
-    return load_network(getattr(transformers, kind), name, dtype=dtype), load_tokenizer(name).source
+    return load_network(kind, name, dtype=dtype), load_tokenizer(name).source
 
 
 @torch.no_grad()

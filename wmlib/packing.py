@@ -7,7 +7,6 @@ call. At decoding's small batches that costs more than the product itself, so ea
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers.pytorch_utils import Conv1D
 
 
 def cpu_has_bfloat16() -> bool:
@@ -30,7 +29,7 @@ class PackedForward:
             self.packed_from = None  # training may follow
             return type(self.layer).forward(self.layer, inputs)
         if self.packed_from != (current := (weight.data_ptr(), weight._version)):
-            self._pack(weight.T if isinstance(self.layer, Conv1D) else weight)
+            self._pack(weight if isinstance(self.layer, nn.Linear) else weight.T)
             self.packed_from = current
         outputs = torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "none", [], "")
         return outputs[..., : self.width].contiguous()
@@ -51,5 +50,5 @@ def pack_linear_layers(model: nn.Module) -> None:
     """Speed up inference through every linear layer of `model`, at the price of a second copy of each."""
     if torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx2"):
         for layer in model.modules():
-            if type(layer) in (nn.Linear, Conv1D):
+            if type(layer) is nn.Linear or type(layer).__name__ == "Conv1D":  # GPT-2's, stored transposed
                 layer.forward = PackedForward(layer)  # type: ignore[arg-type]

@@ -79,7 +79,7 @@ def save_network(path: str | Path, kind: str, network: nn.Module, info: dict[str
 
 def restored(make: Callable[[], Network], weights: dict[str, Tensor]) -> Network:
     """The network that `make` builds, with stored weights."""
-    with torch.device("meta"):  # no random start, so that loading leaves the caller's generator alone
+    with torch.random.fork_rng(devices=[]):  # so that loading leaves the caller's generator alone
         network = make()
     network.load_state_dict({name: weight.float() for name, weight in weights.items()}, assign=True)
     return network.eval()

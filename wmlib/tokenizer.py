@@ -2,25 +2,41 @@
 
 import hashlib
 import json
+import re
 from functools import cached_property, lru_cache
-from itertools import cycle
+from itertools import chain, cycle
 from pathlib import Path
 from typing import Any
 
 import tokenizers
 
 GPT2 = "openai-community/gpt2"
+# About 5,000 characters, ending between two words. A long text takes half the time and memory in such parts.
+_PART = re.compile(r".{5000,}?[a-z](?= [a-z])|.+", re.DOTALL)
 
 
 class Tokenizer:
     """A private copy of a Hugging Face tokenizer that never pads or truncates, whoever else uses it."""
 
-    def __init__(self, source: Any) -> None:
-        self.source = source  # the transformers tokenizer, for its chat template
-        self.name: str = source.name_or_path
-        self._backend = tokenizers.Tokenizer.from_str(source.backend_tokenizer.to_str())
+    def __init__(self, name: str, source: Any = None) -> None:
+        self.name = name
+        if source is not None:
+            self.source = source
+        if (
+            source is None and name == GPT2
+        ):  # the default is read directly, which spares importing transformers
+            self._backend = from_pretrained(tokenizers.Tokenizer, name)
+        else:
+            self._backend = tokenizers.Tokenizer.from_str(self.source.backend_tokenizer.to_str())
         self._backend.no_padding()
         self._backend.no_truncation()
+
+    @cached_property
+    def source(self) -> Any:
+        """The transformers tokenizer."""
+        from transformers import AutoTokenizer
+
+        return from_pretrained(AutoTokenizer, self.name)
 
     def __repr__(self) -> str:
         return f"Tokenizer({self.name!r})"
@@ -46,7 +62,18 @@ class Tokenizer:
     def encode(self, texts: list[str], *, as_prompt: bool = False) -> list[list[int]]:
         """Token ids. Only a prompt gets the start token that its model may expect."""
         whole = [text.encode(errors="replace").decode() for text in texts]  # half an emoji becomes "?"
-        return [e.ids for e in self._backend.encode_batch_fast(whole, add_special_tokens=as_prompt)]
+        parts = [_PART.findall(text) if self._cuts_cleanly and not as_prompt else [text] for text in whole]
+        encoded = iter(self._backend.encode_batch_fast([*chain(*parts)], add_special_tokens=as_prompt))
+        return [[*chain(*(next(encoded).ids for _ in some))] for some in parts]
+
+    @cached_property
+    def _cuts_cleanly(self) -> bool:
+        """Whether, as in GPT-2, no token spans the space between two words, so that a text can be read in parts."""
+        splitter, added = self._backend.pre_tokenizer, self._backend.get_added_tokens_decoder().values()
+        by_word = isinstance(splitter, tokenizers.pre_tokenizers.ByteLevel) and splitter.use_regex
+        return (
+            by_word and not self._backend.normalizer and not any(" " in t.content or t.rstrip for t in added)
+        )
 
     def chat(self, *turns: str) -> str:
         """A chat model's prompt for its reply to these turns, which alternate from the user's."""
@@ -75,15 +102,11 @@ def from_pretrained(loader: Any, name: str, **options: Any) -> Any:
         ) from error
 
 
-@lru_cache(maxsize=8)
-def _named_tokenizer(name: str) -> Tokenizer:
-    from transformers import AutoTokenizer
-
-    return Tokenizer(from_pretrained(AutoTokenizer, name))
+_named_tokenizer = lru_cache(maxsize=8)(Tokenizer)
 
 
 def load_tokenizer(source: Any = GPT2) -> Tokenizer:
     """A tokenizer from a Hub name, a folder or a transformers tokenizer."""
     if isinstance(source, str | Path):
         return _named_tokenizer(str(source))
-    return source if isinstance(source, Tokenizer) else Tokenizer(source)
+    return source if isinstance(source, Tokenizer) else Tokenizer(source.name_or_path, source)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from wmlib.checks import check_count
 from wmlib.keys import mix, uniforms
 from wmlib.results import Steps
 
@@ -24,6 +25,13 @@ def seeded(seed: int | None, part: int = 0) -> Iterator[None]:
 
 def random_seeds(*shape: int) -> Tensor:
     return torch.randint(2**63 - 1, shape)
+
+
+def seed_or_fresh(seed: int | None) -> int:
+    """The caller's seed, checked, or a new one for None."""
+    seed = int(random_seeds()) if seed is None else seed
+    check_count("seed", seed, 0, 2**63 - 1)
+    return seed
 
 
 def kl_divergence(q: Tensor, p: Tensor) -> Tensor:

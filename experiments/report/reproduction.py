@@ -6,7 +6,7 @@ import pandas as pd
 from experiments.arms import GUIDED, INNER, LAST
 from experiments.report.tables import cell, rows, table
 from experiments.store import ROOT
-from wmlib.display import plot_estimates, use_style
+from wmlib.display import plot_pairs, use_style
 from wmlib.evaluation.metrics import Estimate, mean, rate
 from wmlib.evaluation.placements import contrasts
 from wmlib.evaluation.summary import detection, means
@@ -120,21 +120,10 @@ def placements() -> str:
 
 def large_figure() -> None:
     use_style()
-    data, ax = rows("large"), plt.subplots(figsize=(7, 3))[1]
-    for (name, row), marker in zip(means(data, ["score", "nll_rise"]).iterrows(), "osD^v"):
-        rise = row.nll_rise
-        plot_estimates(
-            [rise.value],
-            [row.score],
-            ax=ax,
-            xerr=[[rise.value - rise.low], [rise.high - rise.value]],
-            marker=marker,
-            markersize=6,
-            label=name,
-        )
+    found, ax = means(rows("large"), ["score", "nll_rise"]), plt.subplots(figsize=(7, 3))[1]
     ax.axvline(0.019, color="black", linestyle=":", linewidth=1, label="the paper's rise (published)")
+    plot_pairs(found.nll_rise, found.score, ax=ax)
     ax.xaxis.set_major_formatter(lambda x, _: f"{x:.0%}")
     ax.set(xlabel="rise in perplexity, under GPT-2 Medium", ylabel="detection score (σ)", ylim=(0, None))
     ax.set(title="GPT-2 Large, 312 tokens of news")
-    ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
     plt.savefig(ROOT / "docs" / "large.png", metadata={"Software": None})

@@ -2,7 +2,7 @@
 
 from wmlib.display.exercises import check, close
 from wmlib.display.form import RatingForm
-from wmlib.display.plots import plot_detection, plot_estimates, plot_running_score, plot_trade_off
+from wmlib.display.plots import plot_detection, plot_estimates, plot_pairs, plot_running_score, plot_trade_off
 from wmlib.display.ratings import plot_forest, plot_likert
 from wmlib.display.style import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, use_style
 from wmlib.display.text import show_source, show_tokens
@@ -24,6 +24,7 @@ __all__ = [
     "plot_estimates",
     "plot_forest",
     "plot_likert",
+    "plot_pairs",
     "plot_running_score",
     "plot_trade_off",
     "show_source",

@@ -1,6 +1,7 @@
 """Plots that several lessons share. Each draws on `ax`, or on the current axes."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -55,15 +56,20 @@ def plot_detection(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def plot_pairs(xs: pd.Series, ys: pd.Series, *, ax: Axes | None = None) -> Axes:
+    """A dot for each label in the index of two series of estimates, with the 95% intervals of both."""
+    ax = ax or plt.gca()
+    for (label, x), marker in zip(xs.items(), cycle(MARKERS)):
+        spread = [[x.value - x.low], [x.high - x.value]]
+        plot_estimates([x.value], [ys[label]], ax=ax, xerr=spread, marker=marker, markersize=6, label=label)
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    return ax
+
+
 def plot_trade_off(
     table: pd.DataFrame, cost: str = "kl", attack: str = "none", *, ax: Axes | None = None
 ) -> Axes:
     """From `compare`'s table: each scheme's detection under one attack, against the mean of a column."""
-    ax, found, costs = ax or plt.gca(), detection(table).detected, means(table, [cost])[cost]
-    for number, (scheme, paid) in enumerate(costs.items()):
-        spread = [[paid.value - paid.low], [paid.high - paid.value]]
-        style = {"marker": MARKERS[number % 7], "markersize": 6, "label": scheme}
-        plot_estimates([paid.value], [found[scheme, attack]], ax=ax, xerr=spread, **style)
+    ax = plot_pairs(means(table, [cost])[cost], detection(table).detected.xs(attack, level="attack"), ax=ax)
     ax.set(xlabel=cost, ylabel="share detected", ylim=(-0.03, 1.03))
-    ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return ax

@@ -20,7 +20,7 @@ from wmlib.progress import progress
 from wmlib.results import Generation
 from wmlib.sampling import Sampling, encode_prompts, generate
 from wmlib.schemes.base import Scheme, quietly
-from wmlib.schemes.multibit.base import MessageScheme
+from wmlib.schemes.multibit.base import Messenger
 from wmlib.storage import checksum
 
 Attack = Callable[..., Sequence[str]]  # called as attack(texts, seed=...), with mark= too if it takes that
@@ -42,7 +42,7 @@ class _Batch:
 
     def generate(self, mark: Scheme | None) -> list[Generation]:
         write = partial(mark.generate if mark else generate, self.lm, self.prompts, seed=self.seed)
-        if isinstance(mark, MessageScheme):
+        if isinstance(mark, Messenger):
             draw = random.Random(self.seed).getrandbits
             write = partial(write, message=[draw(mark.bits) for _ in self.prompts])
         inputs = (self.weights, mark, self.prompts, self.seed, self.sampling)
@@ -85,7 +85,7 @@ class _Batch:
 def verdicts(mark: Scheme, hits: list[dict[str, Any]], sent: list[Any]) -> pd.DataFrame:
     """The columns that come from the detector, and for a scheme with messages how they compare with those sent."""
     table = pd.DataFrame(hits)
-    if not isinstance(mark, MessageScheme):
+    if not isinstance(mark, Messenger):
         return table
     read = {name: [hit[name] for hit in hits] for name in ("best_guess", "message")} | {"sent": sent}
     whole = {name: pd.Series(numbers, dtype=object) for name, numbers in read.items()}  # floats would round

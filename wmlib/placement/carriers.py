@@ -11,6 +11,8 @@ from wmlib.checks import check_count, check_number
 from wmlib.stats import Binomial, Exponential, Null
 from wmlib.writer import Writer
 
+FULL = torch.tensor(1.0)  # the greatest strength
+
 
 class Carrier(ABC):
     """Subclass this, with `null`, `draw` and `reweight`, and it works wherever a built-in carrier does."""

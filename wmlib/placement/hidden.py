@@ -12,7 +12,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from transformers import DynamicCache
 
 from wmlib import keys
 from wmlib.checks import check_count
@@ -97,7 +96,7 @@ def score_gradients(lm: LanguageModel, tokens: Tensor, codebook: Tensor, top_k: 
     and v's codebook row less its expectation (B T, 64).
     """
     body, tokens, states = lm.model.base_model, tokens.to(lm.model.device), []
-    length, cache = tokens.shape[1], DynamicCache()
+    length, cache = tokens.shape[1], lm.new_cache()
     with torch.no_grad():
         body(input_ids=tokens, cache=cache, use_cache=True)
     # A second pass in which each position sees the first pass's past and itself, as a one-step nudge does.

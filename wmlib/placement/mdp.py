@@ -23,7 +23,7 @@ class Goal:
 
     alpha: float = 0.001  # the detector's false-positive rate
     edits: float = 0.0  # the share of tokens that may be edited before the detector sees the text
-    worth: float = 100.0  # the most nats that a detection is worth: 1 / lambda
+    worth: float = 100.0  # the most nats that a detection is worth
 
     def __post_init__(self) -> None:
         check_number("alpha", self.alpha, 0, 1, ends=False)

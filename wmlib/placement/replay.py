@@ -11,8 +11,9 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from wmlib.live import LiveWriter
 from wmlib.models import LanguageModel
-from wmlib.sampling import LiveWriter, Sampling, encode_prompts, generate
+from wmlib.sampling import Sampling, encode_prompts, generate
 from wmlib.storage import checksum, load_tensors, save_tensors
 from wmlib.writer import Writer, project, random_seeds
 

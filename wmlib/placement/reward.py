@@ -22,7 +22,7 @@ def _steps(episode: Episode) -> Steps:
     return episode.steps
 
 
-def perplexity_rise(episode: Episode) -> Tensor:
+def perplexity_change(episode: Episode) -> Tensor:
     """The paper's Delta PPL (B, T), read as E_q[-ln p] - E_p[-ln p]. Unlike KL, it can be negative."""
     steps = _steps(episode)
     return torch.xlogy(steps.p - steps.q, steps.p.clamp_min(1e-38)).sum(-1)
@@ -73,7 +73,7 @@ class DualReward:
 
     def immediate(self, episode: Episode) -> Tensor:
         semantic = self.semantic_weight * semantic_shift(episode, self.embeddings)
-        return -self.perplexity_weight * perplexity_rise(episode) - semantic
+        return -self.perplexity_weight * perplexity_change(episode) - semantic
 
     def delayed(self, episode: Episode) -> Tensor:
         detection = self.detection_weight * confidence(episode.p_value, episode.goals.alpha)

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
 import torch
 from torch import Tensor
 
@@ -20,6 +19,9 @@ from wmlib.placement.reward import Reward
 from wmlib.placement.team import ALONE, Team
 from wmlib.progress import progress
 from wmlib.writer import random_seeds, seeded
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ def train(
     checkpoint: str | Path | None = None,
     minutes: float = torch.inf,
     accelerator: Any = None,
-) -> pd.DataFrame:
+) -> "pd.DataFrame":
     """Train `policy` in place, and return a row of diagnostics for each iteration.
 
     Training ends after `ppo.iterations`, after `minutes`, or when the reward on `validation` (by default,
@@ -135,4 +137,4 @@ def train(
 
     if run.best:
         policy.load_state_dict(run.best)
-    return pd.DataFrame(run.history)
+    return run.table()

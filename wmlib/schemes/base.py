@@ -3,17 +3,18 @@
 import copy
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import chain
+from itertools import accumulate, chain, groupby
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from wmlib.canonical import canonical
-from wmlib.checks import as_strings, check_number
+from wmlib.checks import as_strings, check_length, check_number
 from wmlib.keys import Key
 from wmlib.models import LanguageModel
 from wmlib.progress import progress
@@ -25,7 +26,7 @@ from wmlib.tokenizer import GPT2, load_tokenizer
 from wmlib.writer import Writer
 
 MAX_CHARACTERS = 8_000_000  # in one text to detect: well over a million tokens of English
-CHUNK_CHARACTERS = 500_000  # tokenised at a time
+CHUNK_CHARACTERS = 200_000  # tokenised and tested at a time
 
 
 class NoMarkWarning(UserWarning):
@@ -67,6 +68,10 @@ class Scheme(ABC):
     def test(self, tokens: Tensor) -> tuple[float, int, float]:
         """For one text's token ids (T,): a valid p-value, the number of tokens scored, and a statistic."""
 
+    def test_many(self, texts: list[Tensor]) -> Iterable[tuple[float, int, float]]:
+        """`test` for each text. Override it if several can be done more quickly together."""
+        return map(self.test, texts)
+
     def generate(
         self, lm: LanguageModel, prompts: str | Iterable[str], *, seed: int | None = None, **sampling: Any
     ) -> list[Generation]:
@@ -98,10 +103,9 @@ class Scheme(ABC):
 
     def encode(self, texts: list[str]) -> list[Tensor]:
         """Token ids as the detector sees them."""
-        _longest(texts)
-        return [
-            torch.tensor(ids, dtype=torch.long) for ids in self.tokenizer.encode([*map(canonical, texts)])
-        ]
+        check_length(texts, MAX_CHARACTERS)
+        encoded = self.tokenizer.encode([*map(canonical, texts)])
+        return [torch.from_numpy(np.array(ids, np.int64)) for ids in encoded]
 
     def detect(self, texts: str | Iterable[str], *, threshold: float | None = None) -> list[Detection]:
         """Test each text, which should come without its prompt.
@@ -111,7 +115,7 @@ class Scheme(ABC):
         texts, threshold = as_strings("texts", texts), self._threshold(threshold)
         return [
             Detection(float(p_value), bool(p_value <= threshold), int(n_scored), float(score))
-            for p_value, n_scored, score in map(self.test, self._tokenised(texts))
+            for p_value, n_scored, score in self._over_chunks(self.test_many, texts)
         ]
 
     def _threshold(self, threshold: float | None) -> float:
@@ -119,13 +123,13 @@ class Scheme(ABC):
         check_number("threshold", threshold, 0, 1)
         return threshold
 
-    def _tokenised(self, texts: list[str]) -> Iterator[Tensor]:
-        """Each text's token ids, made a chunk at a time so that memory stays bounded."""
-        size = max(1, CHUNK_CHARACTERS // (_longest(texts) + 100))
-        chunks = (self.encode(texts[start : start + size]) for start in range(0, len(texts), size))
-        return iter(
-            progress(chain.from_iterable(chunks), total=len(texts), desc="detecting", disable=len(texts) < 2)
-        )
+    def _over_chunks(self, read: Callable[[list[Tensor]], Iterable[Any]], texts: list[str]) -> Iterable[Any]:
+        """What `read` makes of each text's token ids. It gets a few texts at a time, so memory stays bounded."""
+        check_length(texts, MAX_CHARACTERS)
+        ends = accumulate(len(text) + 100 for text in texts)
+        chunks = groupby(zip(ends, texts), lambda pair: pair[0] // CHUNK_CHARACTERS)
+        results = chain.from_iterable(read(self.encode([text for _, text in chunk])) for _, chunk in chunks)
+        return progress(results, total=len(texts), desc="detecting") if len(texts) > 1 else results
 
     def calibrate(self, unmarked_texts: Iterable[str], rate: float = 0.01) -> float:
         """The paper's threshold: the p-value at or under which at most `rate` of such unmarked texts fall."""
@@ -139,14 +143,6 @@ class Scheme(ABC):
         tokenizer = {"tokenizer": self.tokenizer.name, "fingerprint": self.tokenizer.fingerprint}
         info = {"scheme": self.name, "settings": self.settings, "alpha": self.alpha, **tokenizer}
         write_whole(path, stamp("settings", info).encode())
-
-
-def _longest(texts: list[str]) -> int:
-    """The most characters in a text, which must be within the limit."""
-    longest = max(map(len, texts), default=0)
-    if longest > MAX_CHARACTERS:
-        raise ValueError(f"a text has {longest:,} characters, past the limit of {MAX_CHARACTERS:,}: split it")
-    return longest
 
 
 def _why(text: Generation, hit: Detection, sampling: Sampling) -> str:

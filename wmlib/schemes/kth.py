@@ -9,12 +9,12 @@ reach p = 0.001. We sum over alignments instead of taking the best, with likelih
 costs. The sum has expectation at most 1 without the key, so by Markov's inequality p <= 1 / sum.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy import special
 from torch import Tensor
 
 from wmlib import keys
@@ -35,7 +35,10 @@ TYPICAL_WEIGHTS = np.array([0.4, 0.22, 0.17, 0.11, 0.07, 0.03])
 
 def likelihood_ratio(u: NDArray) -> NDArray:
     """How much likelier u is for a marked token than for an unmarked one. Its mean over uniform u is 1."""
-    return np.asarray(u)[..., None] ** (1 / TYPICAL_P - 1) @ (TYPICAL_WEIGHTS / TYPICAL_P)
+    log_u, ratio = np.log(u).astype(np.float32), np.zeros(np.shape(u), np.float32)
+    for p, weight in zip(TYPICAL_P.tolist(), TYPICAL_WEIGHTS.tolist()):
+        ratio += weight / p * np.exp(np.maximum(log_u * (1 / p - 1), -60))  # u^(1/p - 1), but quicker
+    return ratio
 
 
 def align(ratios: NDArray, moves: NDArray = MOVES, starts: NDArray | None = None) -> float:
@@ -46,11 +49,12 @@ def align(ratios: NDArray, moves: NDArray = MOVES, starts: NDArray | None = None
     """
     uniform, log_sum = np.full(ratios.shape[1], 1 / ratios.shape[1]), 0.0
     weights = uniform if starts is None else starts  # by the entry last used
+    stay, onward, reach = moves[0], moves[:0:-1].copy(), len(moves) - 1
     for row in ratios:
-        arriving = np.convolve(np.concatenate([weights[1 - len(moves) :], weights[:-1]]), moves[1:], "valid")
-        weights = moves[0] * weights + arriving * row
-        log_sum += np.log(weights.sum())
-        weights /= weights.sum()
+        arriving = np.correlate(np.concatenate([weights[-reach:], weights[:-1]]), onward)
+        weights = stay * weights + arriving * row
+        log_sum += math.log(total := weights.sum())
+        weights /= total
     return log_sum
 
 
@@ -88,7 +92,6 @@ class KTH(Scheme):
         cycle, size = self.cycle(), self.key_length // (len(MOVES) - 1)
         starts = {*range(0, len(tokens) - size, size // 2), max(len(tokens) - size, 0)}
         blocks = (keys.uniforms(cycle, tokens[start : start + size, None]) for start in starts)
-        log_sum = special.logsumexp([align(likelihood_ratio(u.numpy())) for u in blocks]) - np.log(
-            len(starts)
-        )
+        log_sums = [align(likelihood_ratio(u.numpy())) for u in blocks]
+        log_sum = np.logaddexp.reduce(log_sums) - math.log(len(starts))
         return p_of_evidence(log_sum), len(tokens), log_sum

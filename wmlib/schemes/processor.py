@@ -17,7 +17,8 @@ from transformers.generation.configuration_utils import BaseWatermarkingConfig
 
 from wmlib.checks import check_count
 from wmlib.schemes.base import Scheme
-from wmlib.schemes.multibit.base import Message, MessageScheme
+from wmlib.schemes.multibit.base import Message
+from wmlib.schemes.multibit.embedding import MessageScheme
 from wmlib.schemes.rewriting.base import Rewriter
 from wmlib.writer import Writer, random_seeds
 

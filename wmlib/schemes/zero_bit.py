@@ -1,6 +1,6 @@
 """The zero-bit watermark: any carrier, any placement, and a detector that needs to know only the carrier."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,8 @@ from wmlib.stats import Null
 from wmlib.tokenizer import GPT2
 from wmlib.writer import Writer
 
+PART = 2**14  # tokens scored at a time, which bounds the memory that a long text takes
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -35,6 +37,11 @@ class Evidence:
         n = self.counted.cumsum()
         threshold = np.where(n > 0, self.null.z(self.null.threshold(n, self.alpha), n), np.nan)
         return self.null.z((self.scores * self.counted).cumsum(), n), threshold
+
+
+def _owners(texts: Sequence[Tensor]) -> NDArray:
+    """For texts laid end to end, which of them each token belongs to."""
+    return np.repeat(np.arange(len(texts)), [text.shape[0] for text in texts])
 
 
 class Watermark(Scheme):
@@ -65,23 +72,29 @@ class Watermark(Scheme):
     def embed(self, writer: Writer) -> None:
         Environment(writer, self.carrier, self.key, context=self.context, goal=self.goal).run(self.placement)
 
-    def scores(self, tokens: Tensor) -> tuple[NDArray, NDArray]:
-        """Each token's score (T,), and whether it counts (T,)."""
+    def scores(self, *texts: Tensor) -> tuple[NDArray, NDArray]:
+        """Each token's score (T,), and whether it counts (T,). Several texts come back end to end."""
+        tokens, owners, width = torch.cat(texts), _owners(texts), self.context
         scores, counted = np.zeros(len(tokens)), np.zeros(len(tokens), dtype=bool)
-        if len(tokens) > self.context:
-            seeds, scored = self.key.seeds(tokens[:-1].unfold(0, self.context, 1)), tokens[self.context :]
-            parts = zip(seeds.split(2**16), scored.split(2**16))  # bounds the memory that a long text takes
-            scores[self.context :] = torch.cat(
-                [self.carrier.score(self.carrier.draw(*part)) for part in parts]
-            )
-            _, first = np.unique(evidence_id(self.carrier, seeds, scored).numpy(), return_index=True)
-            counted[self.context + first] = True
+        if len(tokens) > width:
+            seeds, scored = self.key.seeds(tokens[:-1].unfold(0, width, 1)), tokens[width:]
+            for start in range(0, len(seeds), PART):
+                g = self.carrier.draw(seeds[start : start + PART], scored[start : start + PART])
+                scores[width + start : width + start + PART] = self.carrier.score(g)
+            # A token counts if its context lies in its own text, and its evidence is new to that text.
+            whole = np.flatnonzero(owners[:-width] == owners[width:])
+            ids = evidence_id(self.carrier, seeds, scored).numpy() + owners[width:]
+            counted[width + whole[np.unique(ids[whole], return_index=True)[1]]] = True
         return scores, counted
 
+    def test_many(self, texts: list[Tensor]) -> Iterable[tuple[float, int, float]]:
+        (scores, counted), null = self.scores(*texts), self.carrier.null
+        owners = _owners(texts)[counted]
+        totals, n = np.bincount(owners, scores[counted], len(texts)), np.bincount(owners, None, len(texts))
+        return zip(null.p_value(totals, n).tolist(), n.tolist(), null.z(totals, n).tolist())
+
     def test(self, tokens: Tensor) -> tuple[float, int, float]:
-        scores, counted = self.scores(tokens)
-        total, n = scores[counted].sum(), int(counted.sum())
-        return float(self.carrier.null.p_value(total, n)), n, float(self.carrier.null.z(total, n))
+        return next(iter(self.test_many([tokens])))
 
     def evidence(self, text: str) -> Evidence:
         """What each token of `text` adds to the test."""

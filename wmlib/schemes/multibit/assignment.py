@@ -16,8 +16,9 @@ from torch import Tensor
 
 from wmlib import keys
 from wmlib.checks import check_count
-from wmlib.placement.carriers import Tilt
-from wmlib.schemes.multibit.base import FULL, Decoding, MessageScheme, digits, from_digits
+from wmlib.placement.carriers import FULL, Tilt
+from wmlib.schemes.multibit.base import Decoding, digits, from_digits
+from wmlib.schemes.multibit.embedding import MessageScheme
 from wmlib.stats import p_of_evidence
 from wmlib.writer import Writer
 

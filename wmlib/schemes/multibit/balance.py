@@ -17,8 +17,7 @@ from torch import Tensor
 from wmlib import keys
 from wmlib.checks import check_count
 from wmlib.models import LanguageModel, shared_model
-from wmlib.placement.carriers import Tilt
-from wmlib.schemes.multibit.base import FULL
+from wmlib.placement.carriers import FULL, Tilt
 from wmlib.schemes.multibit.enumeration import Enumeration, Scorer
 from wmlib.stats import SMALLEST_P
 from wmlib.writer import Writer
@@ -85,16 +84,12 @@ class Balance(Enumeration):
     def table(self, tokens: Tensor) -> tuple[Tensor, NDArray]:
         """The seed of each token that counts (N,), and whether each bucket favours it (N, A)."""
         (index, seeds, _), parts = self.scored(tokens), [np.zeros((0, self.buckets), bool)]
-        orders, windows = (
-            self.orders(seeds[:, None], torch.arange(self.buckets))[..., None],
-            self.windows(tokens),
-        )
+        windows = self.windows(tokens)
         for start in range(0, len(index), 64):
             rows = index[start : start + 64]
             listed, probs = _proposals(self.proxy, tuple(map(tuple, windows[rows].tolist())))
-            hits = favoured(
-                orders[start : start + 64], tokens[rows, None, None], listed[:, None], probs[:, None]
-            )
+            orders = self.orders(seeds[start : start + 64, None], torch.arange(self.buckets))[..., None]
+            hits = favoured(orders, tokens[rows, None, None], listed[:, None], probs[:, None])
             parts.append(hits[..., 0].numpy())
         return seeds, np.concatenate(parts)
 

@@ -1,16 +1,10 @@
-"""What schemes with a message share: the embedding loop, and when a decoded message may be believed.
+"""What all schemes with a message share: what a message is, and when a decoded one may be believed."""
 
-Each spells its message as a row of symbols. A token's context picks one of them, and the token is pushed
-towards keyed values that depend on that symbol. The schemes differ in the spelling, the push and the decoder.
-"""
-
-import copy
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,14 +12,11 @@ from torch import Tensor
 
 from wmlib import keys
 from wmlib.checks import as_strings, check_count
-from wmlib.models import LanguageModel
-from wmlib.results import Detection, Generation
+from wmlib.results import Detection
 from wmlib.schemes.base import Scheme
-from wmlib.writer import Writer
 
 Message = int | bytes | str
 CONFIDENCE = 0.995  # that `message` needs: half of the 1% that may be wrong is kept in reserve
-FULL = torch.tensor(1.0)  # the strength of every push
 
 
 class Decoding(NamedTuple):
@@ -53,31 +44,22 @@ def from_digits(values: Iterable[int], width: int) -> int:
     return sum(int(value) << (width * place) for place, value in enumerate(reversed(list(values))))
 
 
-class MessageScheme(Scheme):
-    """Subclass this, with `spell`, `push` and `decode`, and it works wherever a built-in scheme does."""
+class Messenger(Scheme):
+    """Reads a message. `MessageScheme` adds generating with one, and `RewritingScheme` rewording to carry one."""
 
     label = ""  # keeps this scheme's keyed values apart from those of others under the same key
     most_bits = 512
     once_per_context = False  # as for a `Carrier`
     symbols = 1  # in a spelled message
-    messages: Sequence[int] = ()  # one for each prompt, in the copy that `carrying` makes
 
     def __init__(self, key: Any, *, bits: int, context: int, **common: Any) -> None:
         super().__init__(key, **common)
         check_count("bits", bits)
         check_count("context", context, 1, 32)
         if bits > self.most_bits:
-            instead = "Use 'trellis'" if bits <= MessageScheme.most_bits else "Send a short ID instead"
+            instead = "Use 'trellis'" if bits <= Messenger.most_bits else "Send a short ID instead"
             raise ValueError(f"{bits} bits are too many: this decoder can search {self.most_bits}. {instead}")
         self.bits, self.context = int(bits), context
-
-    @abstractmethod
-    def spell(self, message: int) -> list[int]:
-        """The message as `symbols` numbers."""
-
-    @abstractmethod
-    def push(self, writer: Writer, seeds: Tensor, symbols: Tensor) -> Tensor:
-        """q (B, K) for the writer's step, given each row's seed (B, 1) and the symbol (B, 1) that it carries."""
 
     @abstractmethod
     def decode(self, tokens: Tensor, claim: int | None = None) -> Decoding:
@@ -86,22 +68,6 @@ class MessageScheme(Scheme):
     def place(self, contexts: Tensor) -> Tensor:
         """Which symbol (N,) is carried by the token after each context (N, width)."""
         return self.key.seeds(contexts, "place") % self.symbols
-
-    def embed(self, writer: Writer) -> None:
-        if not self.messages:
-            raise ValueError("this scheme carries a message: mark with generate(..., message=...)")
-        spelled = torch.tensor([self.spell(self.messages[number]) for number in writer.numbers])
-        used = torch.zeros(len(spelled), 0, dtype=torch.long)
-        while not writer.done:
-            if writer.step < self.context:
-                writer.write(writer.probs)
-                continue
-            contexts = writer.context(self.context)
-            seeds = self.key.seeds(contexts, self.label)[:, None]
-            q = self.push(writer, seeds, spelled.gather(1, self.place(contexts)[:, None]))
-            skip = (used == seeds).any(1, keepdim=True) & self.once_per_context
-            writer.write(torch.where(skip, writer.probs, q), 1.0 - skip[:, 0].float())
-            used = torch.cat([used, seeds], 1)
 
     def scored(self, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For each token that counts (N,): its index in the text, its seed and the symbol that it carries."""
@@ -123,49 +89,18 @@ class MessageScheme(Scheme):
         else:
             raise ValueError(f"message must be a whole number from 0, bytes or a string, not {message!r}")
         if needed > self.bits:
-            fix = (
-                f"Make it with bits={needed}"
-                if needed <= self.most_bits
-                else f"Use 'trellis' with bits={needed}"
-            )
-            fix = fix if needed <= MessageScheme.most_bits else "Send a short ID instead"
+            fix = "Make it" if needed <= self.most_bits else "Use 'trellis'"
+            fix = f"{fix} with bits={needed}" if needed <= Messenger.most_bits else "Send a short ID instead"
             raise ValueError(f"the message needs {needed} bits, and this scheme carries {self.bits}. {fix}")
         return number
 
-    def _numbers(self, message: Any, count: int) -> list[int]:
+    def numbers(self, message: Any, count: int) -> list[int]:
+        """A number for each of `count` texts, from one message or a list."""
         several = isinstance(message, Iterable) and not isinstance(message, str | bytes | bytearray)
         numbers = [*map(self.number, message)] if several else [self.number(message)] * count
         if len(numbers) != count:
             raise ValueError(f"give one message, or one for each of the {count} texts, not {len(numbers)}")
         return numbers
-
-    def carrying(self, message: Any, count: int) -> Self:
-        """A copy whose `embed` writes this message, or these, into `count` texts."""
-        other = copy.copy(self)
-        other.messages = self._numbers(message, count)
-        return other
-
-    def generate(
-        self,
-        lm: LanguageModel,
-        prompts: str | Iterable[str],
-        *,
-        message: Message | Iterable[Message] | None = None,
-        seed: int | None = None,
-        **sampling: Any,
-    ) -> list[Generation]:
-        """Continue each prompt with text that carries `message`: one for all, or a list with one for each.
-
-        Each text is then read back, and one that does not give up its message says why in its `problem`.
-        """
-        prompts = as_strings("prompts", prompts)
-        carrying = self.carrying(message, len(prompts))
-        texts = Scheme.generate(carrying, lm, prompts, seed=seed, **sampling)
-        return [replace(text, message=sent) for text, sent in zip(texts, carrying.messages)]
-
-    def read_back(self, texts: list[str]) -> list[Detection]:
-        hits = zip(self.detect(texts), self.messages)
-        return [replace(hit, detected=hit.message == sent) for hit, sent in hits]
 
     def test(self, tokens: Tensor) -> tuple[float, int, float]:
         return self.decode(tokens)[:3]
@@ -179,8 +114,8 @@ class MessageScheme(Scheme):
     ) -> list[Detection]:
         """Search each text for a message, or test the claim that it carries `message`, which needs less text."""
         texts, threshold = as_strings("texts", texts), self._threshold(threshold)
-        claims = [None] * len(texts) if message is None else self._numbers(message, len(texts))
-        return [self._verdict(*pair, threshold) for pair in zip(self._tokenised(texts), claims)]
+        claims = [None] * len(texts) if message is None else self.numbers(message, len(texts))
+        return [self._verdict(*pair, threshold) for pair in zip(self._over_chunks(iter, texts), claims)]
 
     def _verdict(self, tokens: Tensor, claim: int | None, threshold: float) -> Detection:
         found = self.decode(tokens, claim)

@@ -17,9 +17,10 @@ from torch import Tensor
 
 from wmlib import keys
 from wmlib.checks import check_number
-from wmlib.placement.carriers import Carrier, Gumbel, Tilt
+from wmlib.placement.carriers import FULL, Carrier, Gumbel, Tilt
 from wmlib.results import Detection
-from wmlib.schemes.multibit.base import CONFIDENCE, FULL, Decoding, MessageScheme
+from wmlib.schemes.multibit.base import CONFIDENCE, Decoding
+from wmlib.schemes.multibit.embedding import MessageScheme
 from wmlib.writer import Writer
 
 CHUNK = 2**17  # messages scored at a time, which the processor's cache can hold

@@ -8,9 +8,9 @@ from importlib import resources
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
 from numpy.typing import NDArray
-from scipy import signal, stats
 from scipy.special import logsumexp
 from torch import Tensor
 
@@ -114,18 +114,20 @@ def failure_chance(
     """
     counts = np.arange(changed + 1)
     gone, come, lucky = np.ix_(counts, counts, counts)
-    luck = stats.binom.pmf(counts, counts[:, None], gamma)  # by votes come, and how many of them are green
+    luck = scipy.stats.binom.pmf(
+        counts, counts[:, None], gamma
+    )  # by votes come, and how many of them are green
 
     def times(a: NDArray, b: NDArray) -> NDArray:
-        return signal.fftconvolve(a, b)[: changed + 1, : changed + 1]
+        return scipy.signal.fftconvolve(a, b)[: changed + 1, : changed + 1]
 
     none, one = np.ones((1, 1)), np.zeros((1, 1))  # by votes gone and come so far: no row wrong, and one
     for right, size in zip(green, n):
         sizes = max(size - changed, 0) + np.arange(2 * changed + 1)  # that the row can come to have
         greens = max(right - changed, 0) + np.arange(2 * changed + 1)
-        beats = stats.binom.cdf(greens - 1, sizes[:, None], gamma) ** (values - 1)
+        beats = scipy.stats.binom.cdf(greens - 1, sizes[:, None], gamma) ** (values - 1)
         left, green_left = np.maximum(size - gone, 0) - sizes[0], np.maximum(right - gone, 0) - greens[0]
         read = (luck * beats[left + come, green_left + lucky]).sum(2)
-        chance = np.outer(*[stats.poisson.pmf(counts, changed * size / n.sum())] * 2)
+        chance = np.outer(*[scipy.stats.poisson.pmf(counts, changed * size / n.sum())] * 2)
         none, one = times(none, chance * read), times(one, chance * read) + times(none, chance * (1 - read))
-    return 1 - float((none + repairs * one)[-1, -1] / stats.poisson.pmf(changed, changed) ** 2)
+    return 1 - float((none + repairs * one)[-1, -1] / scipy.stats.poisson.pmf(changed, changed) ** 2)

@@ -16,9 +16,10 @@ from torch import Tensor
 
 from wmlib import keys
 from wmlib.checks import check_count
-from wmlib.placement.carriers import Gumbel
+from wmlib.placement.carriers import FULL, Gumbel
 from wmlib.schemes.kth import TYPICAL_P
-from wmlib.schemes.multibit.base import FULL, Decoding, MessageScheme, from_digits
+from wmlib.schemes.multibit.base import Decoding, from_digits
+from wmlib.schemes.multibit.embedding import MessageScheme
 from wmlib.stats import p_of_evidence
 from wmlib.writer import Writer
 

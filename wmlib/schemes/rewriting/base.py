@@ -8,17 +8,15 @@ from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple
 
-from torch import Tensor
-
-from wmlib.checks import as_strings, check_count
+from wmlib.checks import as_strings, check_length
 from wmlib.models import LanguageModel
 from wmlib.results import Generation, Rewrite
 from wmlib.sampling import generate
 from wmlib.schemes.base import NoMarkWarning, Scheme
-from wmlib.schemes.multibit.base import Message, MessageScheme
+from wmlib.schemes.multibit.base import Message, Messenger
 from wmlib.schemes.rewriting.faithful import faithfulness
 from wmlib.splitting import passages
-from wmlib.writer import Writer, random_seeds, seeded
+from wmlib.writer import Writer, seed_or_fresh, seeded
 
 MAX_CHARACTERS = 1_000_000  # in one text to rewrite
 BOM = "\ufeff"
@@ -54,17 +52,8 @@ class Rewriter(Scheme):
         passages. Each text is then read back, and one that fails says why in its `problem`.
         """
         texts = as_strings("texts", texts)
-        if (longest := max(map(len, texts), default=0)) > MAX_CHARACTERS:
-            raise ValueError(
-                f"a text has {longest:,} characters, and the limit is {MAX_CHARACTERS:,}: split it"
-            )
-        if not isinstance(self, MessageScheme) and message is not None:
-            raise ValueError(f"{self.name} carries no message: use a scheme that does, such as 'waterfall'")
-        sent: list[Any] = (
-            self._numbers(message, len(texts)) if isinstance(self, MessageScheme) else [None] * len(texts)
-        )
-        seed = int(random_seeds()) if seed is None else seed
-        check_count("seed", seed, 0, 2**63 - 1)
+        check_length(texts, MAX_CHARACTERS)
+        sent, seed = self._to_send(message, len(texts)), seed_or_fresh(seed)
         documents = [Document(passages(text.removeprefix(BOM)), n or 0) for text, n in zip(texts, sent)]
         with seeded(seed):
             drafts = self.reword(documents)
@@ -76,9 +65,17 @@ class Rewriter(Scheme):
             )
         return [replace(r, message=n, problem=why) for r, n, (_, why) in zip(results, sent, verdicts)]
 
+    def _to_send(self, message: Any, count: int) -> list[Any]:
+        """Each text's message as a number, or None if this scheme carries none."""
+        if isinstance(self, Messenger):
+            return self.numbers(message, count)
+        if message is not None:
+            raise ValueError(f"{self.name} carries no message: use a scheme that does, such as 'waterfall'")
+        return [None] * count
+
     def _read_back(self, text: str, sent: int | None) -> tuple[bool, str | None]:
         """Whether the mark is there, and what falls short, if anything does."""
-        (hit,) = self.detect(text, message=sent) if isinstance(self, MessageScheme) else self.detect(text)
+        (hit,) = self.detect(text, message=sent) if isinstance(self, Messenger) else self.detect(text)
         if not hit.detected:
             cause = hit.problem or "too few of its words could be changed faithfully"
             return False, f"this text does not carry its mark (p = {hit.p_value:.2g}): {cause}"
@@ -94,8 +91,8 @@ class Rewriter(Scheme):
     ) -> list[Generation]:
         """Continue each prompt unmarked, with any model, and `rewrite` the result. Its `kl` is unknown: NaN."""
         prompts, message = as_strings("prompts", prompts), sampling.pop("message", None)
-        if isinstance(self, MessageScheme):
-            message = self._numbers(message, len(prompts))  # refuses a bad one before the work
+        if isinstance(self, Messenger):
+            message = self.numbers(message, len(prompts))  # refuses a bad one before the work
         plain = [text.text for text in generate(lm, prompts, seed=seed, **sampling)]
         return [
             Generation(
@@ -105,14 +102,8 @@ class Rewriter(Scheme):
         ]
 
 
-class RewritingScheme(Rewriter, MessageScheme):
+class RewritingScheme(Rewriter, Messenger):
     """A rewriter with a message. Subclass this, with `reword` and `decode`."""
-
-    def spell(self, message: int) -> list[int]:
-        return [message]
-
-    def push(self, writer: Writer, seeds: Tensor, symbols: Tensor) -> Tensor:
-        return writer.probs
 
 
 def _assemble(original: str, document: Document, draft: list[str]) -> Rewrite:

@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 
 from wmlib import keys
-from wmlib.placement.carriers import Carrier, Gumbel, Tilt
+from wmlib.placement.carriers import FULL, Carrier, Gumbel, Tilt
 from wmlib.placement.rules import Always
 from wmlib.schemes.kth import align
-from wmlib.schemes.multibit.base import FULL
 from wmlib.schemes.rewriting.paraphrasing import Paraphrasing, Passage, contexts
 from wmlib.schemes.rewriting.votes import VoteScheme
 from wmlib.schemes.zero_bit import Watermark

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache
 
 from wmlib.models import LanguageModel
 
@@ -13,7 +12,7 @@ class Tree:
     """Tokens that a model has read, each after its parent. A token is known by its number, in order of adding."""
 
     def __init__(self, lm: LanguageModel, trunk: list[int]) -> None:
-        self.lm, self.cache = lm, DynamicCache()
+        self.lm, self.cache = lm, lm.new_cache()
         self.tokens, self.parents = list[int](), list[int]()
         self.sees = torch.zeros(0, 0, dtype=torch.bool)  # (read, read) True for a token and its ancestors
         self.top = self.add(-1, trunk)
