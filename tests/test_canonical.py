@@ -38,3 +38,7 @@ def test_styled_letters_odd_spaces_and_greek_twins():
 
 def test_one_foreign_word_does_not_shield_a_disguise():
     assert canonical("Ж: this is \u0430 \u0441\u043e\u0440 story") == "Ж: this is a cop story"
+
+
+def test_an_accent_reads_the_same_saved_with_its_letter_or_apart():
+    assert canonical("cafe\u0301 \u1112\u1161\u11ab") == canonical("caf\xe9 \ud55c") == "caf\xe9 \ud55c"

@@ -102,7 +102,10 @@ def test_bad_calls_are_named():
     for call, message in [
         (lambda: made("waterfall").rewrite("text"), "message must be a whole number"),
         (lambda: made("remark").rewrite("text", message=16), "needs 5 bits"),
-        (lambda: made("waterfall").rewrite("a" * (MAX_CHARACTERS + 1), message=1), "past the limit of 1,000,000"),
+        (
+            lambda: made("waterfall").rewrite("a" * (MAX_CHARACTERS + 1), message=1),
+            "past the limit of 1,000,000",
+        ),
         (lambda: wmlib.scheme("waterfall", "k", bits=15), "this decoder can search 14"),
         (lambda: wmlib.scheme("remark", "k", tries=0), "tries must be"),
         (lambda: wmlib.scheme("waterfall", "k", leash="no"), "leash must be True or False"),

@@ -52,11 +52,13 @@ def _undisguise(text: str) -> str:
 
 
 def canonical(text: str) -> str:
-    """Undo line-end conventions, trailing white space, invisible characters, odd spaces and look-alike letters.
+    """Undo line ends, split accents, trailing white space, invisible characters, odd spaces and look-alikes.
 
     >>> canonical("\\ufeffa w\\u200b\\u0430termark\\r\\n")
     'a watermark'
     """
-    if not text.isascii() and _ANY_OF_THOSE.search("".join(set(text))):  # curly quotes alone need no work
-        text = _undisguise(_ODD_SPACE.sub(" ", _INVISIBLE.sub("", text)))
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text)  # an accent and its letter may be saved apart
+        if _ANY_OF_THOSE.search("".join(set(text))):  # curly quotes alone need no more work
+            text = _undisguise(_ODD_SPACE.sub(" ", _INVISIBLE.sub("", text)))
     return text.replace("\r\n", "\n").rstrip()

@@ -24,6 +24,7 @@ def seeded(seed: int | None, part: int = 0) -> Iterator[None]:
 
 
 def random_seeds(*shape: int) -> Tensor:
+    """Fresh 63-bit seeds, from torch's generator."""
     return torch.randint(2**63 - 1, shape)
 
 

@@ -2,15 +2,15 @@
 
 import re
 
-from experiments.report import attacks, messages, placement, ratings, reproduction, rewriting, scorecard
+from experiments.report import api, attacks, messages, placement, ratings, reproduction, rewriting, scorecard
 from experiments.store import DATA, ROOT
 
 PAGES = [
     ROOT / "README.md",
-    *(ROOT / "docs" / f"{name}.md" for name in ("results", "reproduction", "scorecard")),
+    *(ROOT / "docs" / f"{name}.md" for name in ("results", "reproduction", "scorecard", "api")),
 ]
 SCORECARD = DATA / "scorecard.csv"
-MODULES = (attacks, messages, placement, ratings, reproduction, rewriting, scorecard)
+MODULES = (api, attacks, messages, placement, ratings, reproduction, rewriting, scorecard)
 
 
 def filled(page: str) -> str:

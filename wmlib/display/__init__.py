@@ -5,7 +5,7 @@ from wmlib.display.form import RatingForm
 from wmlib.display.plots import plot_detection, plot_estimates, plot_pairs, plot_running_score, plot_trade_off
 from wmlib.display.ratings import plot_forest, plot_likert
 from wmlib.display.style import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, use_style
-from wmlib.display.text import show_source, show_tokens
+from wmlib.display.text import show_tokens
 from wmlib.display.widgets import edit_box
 
 __all__ = [
@@ -27,7 +27,6 @@ __all__ = [
     "plot_pairs",
     "plot_running_score",
     "plot_trade_off",
-    "show_source",
     "show_tokens",
     "use_style",
 ]

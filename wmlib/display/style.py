@@ -7,6 +7,7 @@ GREY = "#777777"  # always the control: unmarked text, the wrong key, chance
 
 
 def use_style() -> None:
+    """Draw every later figure in the style of the course."""
     sns.set_theme(
         style="ticks",
         palette=[BLUE, ORANGE, GREEN, RED, PINK, SKY, GREY],

@@ -1,11 +1,8 @@
-"""Text in a notebook: a text's tokens coloured by their scores, and a function's source."""
+"""A text's tokens, coloured by their scores."""
 
-import inspect
-import textwrap
 from html import escape
-from typing import Any
 
-from IPython.display import HTML, Markdown
+from IPython.display import HTML
 
 from wmlib.display.style import BLUE, ORANGE
 from wmlib.schemes.zero_bit import Watermark
@@ -37,8 +34,3 @@ def tokens_html(mark: Watermark, text: str) -> str:
 def show_tokens(mark: Watermark, text: str) -> HTML:
     """The text with each token coloured by its score under `mark`'s key, and the verdict."""
     return HTML(tokens_html(mark, text))
-
-
-def show_source(thing: Any) -> Markdown:
-    """The source of a function or class."""
-    return Markdown(f"```python\n{textwrap.dedent(inspect.getsource(thing))}```")

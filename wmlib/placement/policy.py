@@ -158,6 +158,7 @@ def save_policy(policy: Policy, path: str | Path, **notes: Any) -> None:
 
 
 def load_policy(path: str | Path) -> Policy:
+    """The policy that `save_policy` stored."""
     weights, info = load_tensors(path, "policy")
     network = {"AttentionPolicy": AttentionPolicy, "FeedForwardPolicy": FeedForwardPolicy}[info["network"]]
     return restored(lambda: network(Features(**info["features"]), **info["settings"]), weights)

@@ -41,6 +41,7 @@ def digits(number: int, count: int, width: int) -> list[int]:
 
 
 def from_digits(values: Iterable[int], width: int) -> int:
+    """The inverse of `digits`."""
     return sum(int(value) << (width * place) for place, value in enumerate(reversed(list(values))))
 
 
