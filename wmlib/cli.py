@@ -1,6 +1,8 @@
 """The `wmlib` command: `generate`, `rewrite` and `detect`, from files or standard input to JSON Lines."""
 
 import argparse
+import atexit
+import gc
 import json
 import os
 import sys
@@ -164,6 +166,11 @@ def _run(args: argparse.Namespace) -> list[dict[str, Any]]:
 
 
 def main(argv: list[str] | None = None) -> None:
+    if (
+        argv is None
+    ):  # as a program, it would spend a third of a short run sweeping torch's objects for garbage
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     args = _parser().parse_args(argv)
     try:
         with warnings.catch_warnings():

@@ -28,7 +28,9 @@ class LiveWriter(Writer):
         ends = lm.end_tokens if sampling.stop_at_eos else []
         super().__init__(seeds, sampling.new_tokens, ends, sampling.keep_steps)
         self.lm, self.sampling = lm, sampling
-        self._forbidden = sorted({*lm.tokenizer.special, *lm.end_tokens} - {*ends})
+        forbidden = sorted({*lm.tokenizer.special, *lm.end_tokens} - {*ends})
+        self._forbidden = torch.tensor(forbidden, dtype=torch.long, device=lm.model.device)
+        self._head = lm.model.get_output_embeddings()
         self._read_prompts(prompts)
 
     def _read_prompts(self, prompts: list[list[int]]) -> None:
@@ -66,17 +68,17 @@ class LiveWriter(Writer):
         )
 
     def advance(self) -> None:
-        (going,) = torch.where(self.alive[self._rows])
-        if len(going) <= 0.85 * len(self._rows):  # leaving copies the cache, so ended rows leave in groups
+        if self.going <= 0.85 * len(self._rows):  # leaving copies the cache, so ended rows leave in groups
+            (going,) = torch.where(self.alive[self._rows])
             self._keep(going)
             self._rows = self._rows[going]
             self._source.zero_()[self._rows] = torch.arange(len(going))
-        self._read(self.tokens[self._rows, self.step - 1, None])
+        self._read(self.tokens[:, self.step - 1 : self.step].index_select(0, self._rows))
         self._offer()
 
     def _offer(self) -> None:
         offered = (*self.sampling.truncate(self._logits), self._hidden)
-        self.candidates, self.probs, self.hidden = (part[self._source] for part in offered)
+        self.candidates, self.probs, self.hidden = (part.index_select(0, self._source) for part in offered)
 
     def logit_shift(self, nudge: Tensor, layer: int | None) -> Tensor:
         temperature = self.sampling.temperature or 1
@@ -94,8 +96,9 @@ class LiveWriter(Writer):
         with self.lm.blocks[layer].register_forward_pre_hook(add_nudge):
             logits, _ = self._forward(self._last_token)
         self.cache.crop(-1)
-        for part, (keys, values) in zip(self.cache.layers, clean):
-            part.update(keys, values)
+        with torch.inference_mode():
+            for part, (keys, values) in zip(self.cache.layers, clean):
+                part.update(keys, values)
         index = self.candidates[self._rows].to(logits.device)
         shift = logits.gather(1, index).float() - self._logits.gather(1, index).float()
         return shift.nan_to_num().cpu()[self._source] / temperature  # a forbidden token gives inf - inf
@@ -106,12 +109,11 @@ class LiveWriter(Writer):
             self._logits, self._hidden = self._forward(chunk)
         self._last_token = tokens[:, -1:]
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def _forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """Run the model on the newest `tokens`. Returns the next logits (B, V) and last hidden state (B, D)."""
-        head, hidden = self.lm.model.get_output_embeddings(), []
-        mask = self._mask[:, : self._seen]
-        with head.register_forward_pre_hook(lambda _, inputs: hidden.append(inputs[0][:, -1])):
+        mask, hidden = self._mask[:, : self._seen], []
+        with self._head.register_forward_pre_hook(lambda _, inputs: hidden.append(inputs[0][:, -1])):
             logits = self.lm.model(
                 input_ids=tokens.to(self._mask.device),
                 attention_mask=mask,
@@ -120,5 +122,4 @@ class LiveWriter(Writer):
                 use_cache=True,
                 logits_to_keep=1,
             ).logits[:, -1, : self.lm.tokenizer.size]
-        logits[:, self._forbidden] = -torch.inf
-        return logits, hidden[0].to("cpu", copy=True)
+        return logits.index_fill_(1, self._forbidden, -torch.inf), hidden[0].to("cpu", copy=True)

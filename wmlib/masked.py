@@ -49,12 +49,16 @@ class MaskedModel:
         """
 
         def run(batch: list[str]) -> list[Tensor]:
-            encoded = self.tokenizer(batch, padding=True, return_tensors="pt").to(self.model.device)
+            encoded = self.tokenizer(batch, padding=True, pad_to_multiple_of=8, return_tensors="pt").to(
+                self.model.device
+            )
             states = self.model.base_model(**encoded)[0]
             at = [
                 [encoded.char_to_token(row, end - 1) for end in ends[text]] for row, text in enumerate(batch)
             ]
-            logits = self.model.lm_head(torch.cat([row[some] for row, some in zip(states, at)])).cpu()
+            wanted = torch.cat([row[some] for row, some in zip(states, at)])
+            # Few distinct shapes, here and above: the CPU's library keeps memory for each that it has met.
+            logits = self.model.lm_head(F.pad(wanted, (0, 0, 0, -len(wanted) % 16)))[: len(wanted)].cpu()
             return list(logits[:, self.ids].float().log_softmax(-1).split([*map(len, at)]))
 
         texts, sums = (

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import tokenizers
+from huggingface_hub import try_to_load_from_cache
 
 GPT2 = "openai-community/gpt2"
 # About 5,000 characters, ending between two words. A long text takes half the time and memory in such parts.
@@ -22,12 +23,14 @@ class Tokenizer:
         self.name = name
         if source is not None:
             self.source = source
-        if (
-            source is None and name == GPT2
-        ):  # the default is read directly, which spares importing transformers
-            self._backend = from_pretrained(tokenizers.Tokenizer, name)
-        else:
-            self._backend = tokenizers.Tokenizer.from_str(self.source.backend_tokenizer.to_str())
+        # The default never changes, so once it is on disk it needs neither transformers nor the network.
+        stored = source is None and name == GPT2 and try_to_load_from_cache(name, "tokenizer.json")
+        spelled = (
+            Path(stored).read_text("utf-8")
+            if isinstance(stored, str)
+            else self.source.backend_tokenizer.to_str()
+        )
+        self._backend = tokenizers.Tokenizer.from_str(spelled)
         self._backend.no_padding()
         self._backend.no_truncation()
 

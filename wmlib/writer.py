@@ -89,8 +89,13 @@ class Writer(ABC):
         self._end_tokens = torch.tensor([*self._end_tokens.tolist(), *tokens])
 
     @property
+    def going(self) -> int:
+        """How many rows have not ended."""
+        return int(self.alive.count_nonzero())
+
+    @property
     def done(self) -> bool:
-        return self.step == self.length or not self.alive.any()
+        return self.step == self.length or not self.going
 
     def context(self, width: int) -> Tensor:
         """The last `width` tokens (B, width). The prompt is never context: a detector does not have it."""

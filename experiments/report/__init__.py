@@ -2,15 +2,25 @@
 
 import re
 
-from experiments.report import api, attacks, messages, placement, ratings, reproduction, rewriting, scorecard
+from experiments.report import (
+    api,
+    attacks,
+    messages,
+    placement,
+    ratings,
+    reproduction,
+    rewriting,
+    scorecard,
+    speed,
+)
 from experiments.store import DATA, ROOT
 
 PAGES = [
     ROOT / "README.md",
-    *(ROOT / "docs" / f"{name}.md" for name in ("results", "reproduction", "scorecard", "api")),
+    *(ROOT / "docs" / f"{name}.md" for name in ("results", "reproduction", "scorecard", "speed", "api")),
 ]
 SCORECARD = DATA / "scorecard.csv"
-MODULES = (api, attacks, messages, placement, ratings, reproduction, rewriting, scorecard)
+MODULES = (api, attacks, messages, placement, ratings, reproduction, rewriting, scorecard, speed)
 
 
 def filled(page: str) -> str:

@@ -1,11 +1,11 @@
-"""The sections on the trained policies, false positives and speed."""
+"""The sections on the trained policies and false positives."""
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from experiments.report.tables import cell, rows, settings, table
+from experiments.report.tables import cell, rows, table
 from experiments.store import ROOT
 from wmlib.display import BLUE, GREY, ORANGE, plot_estimates, use_style
 from wmlib.evaluation.judge import perplexity_rise
@@ -170,22 +170,3 @@ def training() -> str:
             for n, h in histories.items()
         ]
     )
-
-
-def speed() -> str:
-    records = []
-    for work, runs in rows("benchmark").groupby("work", sort=False):
-        runs = runs.set_index("by")
-        for name in runs.index.drop(["transformers", "unmarked"], errors="ignore"):
-            record = {
-                "Work": work,
-                "Scheme": f"`{name}`",
-                "Times as fast": f"{runs.seconds.transformers / runs.seconds[name]:.1f}",
-            }
-            if "unmarked" in runs.index:
-                added = (runs.outside_model[name] - runs.outside_model.unmarked) / runs.seconds.unmarked
-                record["Added outside the model"] = f"{added:.1%}"
-                record["Added end to end"] = f"{runs.seconds[name] / runs.seconds.unmarked - 1:.1%}"
-            records.append(record)
-    peak = settings("benchmark")["peak_gb"]
-    return f"{table(records)}\n\nwmlib's peak memory in that run was {peak:.1f} GB."

@@ -163,10 +163,11 @@ class Environment:
         """Write one token in each row, pushed this hard, and keep the detector's running sum."""
         writer, t, markable = self.writer, self.writer.step, self.state.markable
         strength = torch.as_tensor(strength, dtype=torch.float32).detach() * markable
-        if strength.shape != markable.shape or not (strength.min() >= 0 and strength.max() <= 1):
+        least, most = map(float, strength.aminmax())
+        if strength.shape != markable.shape or not 0 <= least <= most <= 1:
             raise ValueError(f"at step {t}, the placement must give one strength from 0 to 1 for each text")
         seeds, g = self._seeds[:, t], self._g
-        q = self.carrier.push(writer, seeds, g, strength[:, None]) if strength.any() else writer.probs
+        q = self.carrier.push(writer, seeds, g, strength[:, None]) if most else writer.probs
         choice = writer.write(q, strength)
 
         self.scores[:, t] = self.carrier.score(g[torch.arange(len(g)), choice])

@@ -1,6 +1,6 @@
 """The zero-bit watermark: any carrier, any placement, and a detector that needs to know only the carrier."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,11 +39,6 @@ class Evidence:
         return self.null.z((self.scores * self.counted).cumsum(), n), threshold
 
 
-def _owners(texts: Sequence[Tensor]) -> NDArray:
-    """For texts laid end to end, which of them each token belongs to."""
-    return np.repeat(np.arange(len(texts)), [text.shape[0] for text in texts])
-
-
 class Watermark(Scheme):
     """Marks text with `carrier` wherever `placement` says, and detects it by the sum of the tokens' scores.
 
@@ -72,9 +67,9 @@ class Watermark(Scheme):
     def embed(self, writer: Writer) -> None:
         Environment(writer, self.carrier, self.key, context=self.context, goal=self.goal).run(self.placement)
 
-    def scores(self, *texts: Tensor) -> tuple[NDArray, NDArray]:
-        """Each token's score (T,), and whether it counts (T,). Several texts come back end to end."""
-        tokens, owners, width = torch.cat(texts), _owners(texts), self.context
+    def scores(self, tokens: Tensor, owners: NDArray | None = None) -> tuple[NDArray, NDArray]:
+        """Each token's score (T,), and whether it counts (T,). `owners` (T,) parts texts laid end to end."""
+        owners, width = np.zeros(len(tokens), int) if owners is None else owners, self.context
         scores, counted = np.zeros(len(tokens)), np.zeros(len(tokens), dtype=bool)
         if len(tokens) > width:
             seeds, scored = self.key.seeds(tokens[:-1].unfold(0, width, 1)), tokens[width:]
@@ -88,8 +83,9 @@ class Watermark(Scheme):
         return scores, counted
 
     def test_many(self, texts: list[Tensor]) -> Iterable[tuple[float, int, float]]:
-        (scores, counted), null = self.scores(*texts), self.carrier.null
-        owners = _owners(texts)[counted]
+        owners = np.arange(len(texts)).repeat([text.shape[0] for text in texts])
+        (scores, counted), null = self.scores(torch.cat(texts), owners), self.carrier.null
+        owners = owners[counted]
         totals, n = np.bincount(owners, scores[counted], len(texts)), np.bincount(owners, None, len(texts))
         return zip(null.p_value(totals, n).tolist(), n.tolist(), null.z(totals, n).tolist())
 

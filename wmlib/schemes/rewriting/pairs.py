@@ -23,6 +23,7 @@ from wmlib.schemes.rewriting.votes import VoteScheme
 from wmlib.splitting import passages
 
 SURE = 3.0  # every vote's weight
+TOGETHER = 128  # passages read at a time, which bounds the memory that a long text takes
 
 
 class Pair(NamedTuple):
@@ -91,7 +92,9 @@ def mutual_pairs(masked: MaskedModel, texts: list[str]) -> list[list[Pair]]:
 @lru_cache(maxsize=1024)
 def _pairs(find: Finder, model: str, texts: tuple[str, ...]) -> list[list[Pair]]:
     """Pairs depend on no key, so a text is read once for all the keys and messages that are tried."""
-    return find(masked_model(model, torch.float32), list(texts))  # in float32, machines rank words alike
+    masked = masked_model(model, torch.float32)  # in float32, machines rank words alike
+    groups = (texts[start : start + TOGETHER] for start in range(0, len(texts), TOGETHER))
+    return [pairs for group in groups for pairs in find(masked, list(group))]
 
 
 class Substitution(VoteScheme):
