@@ -16,13 +16,11 @@ from wmlib.placement.rules import Always, EveryKth
 
 FPR = 0.01  # at which the paper counts a text as detected
 REPLAYED = 48  # starter texts in the replay of GPT-2 small
-INNER, LAST, FIFTH, GREEN, GUIDED = (
-    "policy, inner layer",
-    "policy, last layer",
-    "every 5th",
-    "green list",
-    "guided",
-)
+INNER = "policy, inner layer"
+LAST = "policy, last layer"
+FIFTH = "every 5th"
+GREEN = "green list"
+GUIDED = "guided"
 
 
 def at_equal_kl(make: Callable[[float], wmlib.Scheme], kl: float, traces: Traces, length: int) -> float:

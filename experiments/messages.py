@@ -119,10 +119,8 @@ if __name__ == "__main__":
     parser.add_argument("--cells", nargs="+", choices=CELLS, metavar="CELL")
     parser.add_argument("--texts", type=int, default=100, help="in a cell that has no target to meet")
     args = parser.parse_args()
-    schemes, tables = (
-        {label: wmlib.scheme(key=store.KEYS[0], **CELLS[label]) for label in args.cells or CELLS},
-        [],
-    )
+    schemes = {label: wmlib.scheme(key=store.KEYS[0], **CELLS[label]) for label in args.cells or CELLS}
+    tables = []
 
     def run(label: str, n: int, *attacks: Any, **more: Any) -> pd.DataFrame:
         lm, corpus = shared_model(CELLS[label].get("tokenizer", GPT2)), store.prompts(args, n)

@@ -76,10 +76,8 @@ def flat(source: str, measure: str, estimates: pd.Series) -> pd.DataFrame:
 
 
 def real(folder: Path) -> Iterator[pd.DataFrame]:
-    summeval, hanna = (
-        tidy(folder / "summeval_ratings.csv", "doc_id"),
-        tidy(folder / "hanna_ratings.csv", "prompt_id"),
-    )
+    summeval = tidy(folder / "summeval_ratings.csv", "doc_id")
+    hanna = tidy(folder / "hanna_ratings.csv", "prompt_id")
     rated = {f"SummEval, {kind}": rows for kind, rows in summeval.groupby("rater_type")} | {"HANNA": hanna}
     for source, ratings in rated.items():
         yield flat(

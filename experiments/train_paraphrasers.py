@@ -31,14 +31,10 @@ if __name__ == "__main__":
     parser.add_argument("--advt", action="store_true", help="let the classifier train on perturbed sentences")
     parser.add_argument("--out", help="a file for the weights, in place of the shipped ones")
     args = parser.parse_args()
-    texts, paraphraser = (
-        [*excerpts(args.corpus, args.texts).values()],
-        Paraphraser(args.model, args.leash, MOST_DOUBT),
-    )
-    name, settings = (
-        "paraphrasers" + "-advt" * args.advt,
-        replace(Cotraining(), perturb=SETTINGS["perturb"] * args.advt),
-    )
+    texts = [*excerpts(args.corpus, args.texts).values()]
+    paraphraser = Paraphraser(args.model, args.leash, MOST_DOUBT)
+    name = "paraphrasers" + "-advt" * args.advt
+    settings = replace(Cotraining(), perturb=SETTINGS["perturb"] * args.advt)
     read_ahead(paraphraser, texts)
     checkpoint = store.CACHE / f"{name}-{store.digest(paraphraser, texts, settings)}.checkpoint"
     styles, history = cotrain(

@@ -8,6 +8,7 @@ from functools import cache
 from inspect import signature
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -255,6 +256,25 @@ def test_bad_texts_are_named():
         made("guided").detect(["fine", None])
     with pytest.raises(ValueError, match="past the limit"):
         made("guided").detect("a" * (MAX_CHARACTERS + 1))
+
+
+def test_the_slips_of_a_transformers_user_are_named(tiny):
+    for model in ("gpt2", tiny.model):
+        with pytest.raises(TypeError, match="must come from wmlib.load_model"):
+            made("greenlist").generate(model, "Hello")
+    with pytest.raises(TypeError, match="unknown keyword 'max_new_tokens': choose from seed, new_tokens"):
+        wmlib.generate(tiny, "Hello", max_new_tokens=5)
+    with pytest.raises(TypeError, match="is of type bytes"):
+        made("greenlist").detect(b"Hello")
+    with pytest.raises(ValueError, match="past the limit of 65,536"):
+        wmlib.generate(tiny, "word " * 20_000)
+
+
+def test_paths_and_numpy_numbers_can_be_saved_as_settings(tmp_path):
+    weights = Path(wmlib.__file__).parent / "weights" / "robust.safetensors"
+    wmlib.scheme("guided", "k", policy=weights, context=np.int64(3)).save(tmp_path / "s.json")
+    loaded = wmlib.load_scheme(tmp_path / "s.json", "k")
+    assert (loaded.settings["policy"], loaded.context) == (str(weights), 3)
 
 
 def test_a_model_with_another_tokenizer_is_refused(tiny):

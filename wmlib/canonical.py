@@ -28,9 +28,8 @@ def look_alikes() -> dict[int, str]:
     for letter in "abcdefghijklmnopqrstuvwxyzABCDEFGHJKLMNOPQRSTUVWXYZ":
         for twin in (entry["c"] for entry in confusables_data.get(letter, [])):
             if len(twin) == 1 and _FOREIGN.match(twin):
-                table[ord(twin)] = (
-                    "I" if letter == "l" and twin.isupper() else letter
-                )  # Unicode files I under l
+                # Unicode files I under l.
+                table[ord(twin)] = "I" if letter == "l" and twin.isupper() else letter
     for code in (*range(0xFF21, 0xFF5B), *range(0x2100, 0x2150), *range(0x1D400, 0x1D6A4)):  # wide, bold, ...
         plain = unicodedata.normalize("NFKC", chr(code))
         if len(plain) == 1 and plain.isascii() and plain.isalpha():

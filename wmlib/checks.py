@@ -26,7 +26,7 @@ def check_count(name: str, value: object, low: int = 1, high: float = math.inf) 
 
 def as_strings(name: str, values: str | Iterable[str]) -> list[str]:
     """A list of strings. A lone string is one text, never a sequence of one-letter texts."""
-    strings = [values] if isinstance(values, str) else list(values)
+    strings = [values] if isinstance(values, str | bytes) else list(values)
     for index, value in enumerate(strings):
         if not isinstance(value, str):
             raise TypeError(f"{name}[{index}] is of type {type(value).__name__}, but must be a string")

@@ -15,6 +15,7 @@ from wmlib.corpora import KINDS, read_records, read_text
 from wmlib.tokenizer import GPT2
 
 KEY_VARIABLE = "WMLIB_KEY"
+Row = dict[str, Any]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -120,7 +121,7 @@ def _message(args: argparse.Namespace, mark: "wmlib.Scheme") -> dict[str, Any]:
         ) from None
 
 
-def _verdict(hit: "wmlib.Detection") -> dict[str, Any]:
+def _verdict(hit: "wmlib.Detection") -> Row:
     """Messages are written in hexadecimal, because many JSON readers round large numbers."""
     row = hit.as_dict()
     if hit.best_guess is not None:
@@ -129,7 +130,31 @@ def _verdict(hit: "wmlib.Detection") -> dict[str, Any]:
     return row
 
 
-def _run(args: argparse.Namespace) -> list[dict[str, Any]]:
+def _detect(args: argparse.Namespace, mark: "wmlib.Scheme", texts: list[str]) -> list[Row]:
+    return [*map(_verdict, mark.detect(texts, **_message(args, mark)))]
+
+
+def _rewrite(args: argparse.Namespace, mark: Any, texts: list[str]) -> list[Row]:
+    if not hasattr(mark, "rewrite"):
+        raise ValueError(f"{mark.name} marks text only as a model writes it: use --scheme waterfall")
+    written = mark.rewrite(texts, seed=args.seed, **_message(args, mark))
+    return [
+        {name: vars(one)[name] for name in ("text", "passages", "unchanged", "problem")} for one in written
+    ]
+
+
+def _generate(args: argparse.Namespace, mark: "wmlib.Scheme", prompts: list[str]) -> list[Row]:
+    options = {name: vars(args)[name] for name in ("seed", "new_tokens", "temperature", "top_k")}
+    options |= _message(args, mark)
+    rewrites = hasattr(mark, "rewrite")  # then any model may write, and the cost is unknown
+    lm = wmlib.load_model((args.model or GPT2) if rewrites else mark.tokenizer.name)
+    return [
+        {"prompt": t.prompt, "text": t.text, "kl": None if rewrites else round(t.kl, 3), "problem": t.problem}
+        for t in mark.generate(lm, prompts, **options)
+    ]
+
+
+def _run(args: argparse.Namespace) -> list[Row]:
     key, whole = args.key or os.environ.get(KEY_VARIABLE), args.command != "generate"
     if not key:
         raise ValueError(f"no key: set the environment variable {KEY_VARIABLE}, or pass --key")
@@ -137,38 +162,13 @@ def _run(args: argparse.Namespace) -> list[dict[str, Any]]:
     records = [record for name in args.files for record in _records(name, args.format, column, whole)]
     if not records:
         raise ValueError("the input is empty")
-    mark, strings = _scheme(args, key), [record[column] for record in records]
-    message, rewrite = _message(args, mark), getattr(mark, "rewrite", None)
-    if args.command == "detect":
-        return [{"id": r["id"], **_verdict(hit)} for r, hit in zip(records, mark.detect(strings, **message))]
-    if args.command == "rewrite":
-        if not rewrite:
-            raise ValueError(f"{mark.name} marks text only as a model writes it: use --scheme waterfall")
-        fields, written = (
-            ("text", "passages", "unchanged", "problem"),
-            rewrite(strings, seed=args.seed, **message),
-        )
-        return [
-            {"id": r["id"]} | {name: vars(one)[name] for name in fields} for r, one in zip(records, written)
-        ]
-    sampling = {"new_tokens": args.new_tokens, "temperature": args.temperature, "top_k": args.top_k}
-    lm = wmlib.load_model((args.model or GPT2) if rewrite else mark.tokenizer.name)
-    return [
-        {
-            "id": r["id"],
-            "prompt": t.prompt,
-            "text": t.text,
-            "kl": None if rewrite else round(t.kl, 3),
-            "problem": t.problem,
-        }
-        for r, t in zip(records, mark.generate(lm, strings, seed=args.seed, **message, **sampling))
-    ]
+    command = {"detect": _detect, "rewrite": _rewrite, "generate": _generate}[args.command]
+    rows = command(args, _scheme(args, key), [record[column] for record in records])
+    return [{"id": record["id"], **row} for record, row in zip(records, rows)]
 
 
 def main(argv: list[str] | None = None) -> None:
-    if (
-        argv is None
-    ):  # as a program, it would spend a third of a short run sweeping torch's objects for garbage
+    if argv is None:  # run as a program, which would spend a third of a short job collecting garbage
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
     args = _parser().parse_args(argv)

@@ -61,10 +61,8 @@ class MaskedModel:
             logits = self.model.lm_head(F.pad(wanted, (0, 0, 0, -len(wanted) % 16)))[: len(wanted)].cpu()
             return list(logits[:, self.ids].float().log_softmax(-1).split([*map(len, at)]))
 
-        texts, sums = (
-            ["".join(parts) for parts in passages],
-            ([*accumulate(map(len, parts))] for parts in passages),
-        )
+        texts = ["".join(parts) for parts in passages]
+        sums = ([*accumulate(map(len, parts))] for parts in passages)
         ends = {text: [sum_[slot] for slot in some] for text, sum_, some in zip(texts, sums, slots)}
         return in_batches(run, texts, size)
 

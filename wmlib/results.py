@@ -29,6 +29,13 @@ class Steps(NamedTuple):
     hidden: Tensor  # (T, D) the model's last hidden state
 
 
+def kept(steps: Steps | None) -> Steps:
+    """The steps, for a metric or a reward that cannot do without them."""
+    if steps is None:
+        raise ValueError("this reads each step's distributions, which were not kept: pass keep_steps=True")
+    return steps
+
+
 @dataclass(frozen=True)
 class Generation:
     """One continuation."""
@@ -65,9 +72,8 @@ class Rewrite:
     problem: str | None = None  # why the text does not carry its mark, if it does not
     message: int | None = None
     original: str = field(default="", repr=False)
-    similarities: list[float] = field(
-        default_factory=list, repr=False
-    )  # of each changed passage to its original
+    # The similarity of each changed passage to its original.
+    similarities: list[float] = field(default_factory=list, repr=False)
 
     def _repr_html_(self) -> str:
         before, after, shown = words(self.original), words(self.text), []

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from wmlib.checks import as_strings, check_count, check_number
+from wmlib.checks import as_strings, check_count, check_length, check_number
 from wmlib.keys import mix
 from wmlib.live import LiveWriter
 from wmlib.models import LanguageModel
@@ -16,6 +16,7 @@ from wmlib.results import Generation, Steps
 from wmlib.writer import Writer, seed_or_fresh, seeded
 
 BATCH_TOKENS = 36_000  # prompt and new tokens in one batch, which bounds the cache's memory
+LONGEST_TOKEN = 256  # characters
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,19 @@ class Sampling:
         if self.top_k is not None:
             check_count("top_k", self.top_k)
 
+    @classmethod
+    def of(cls, lm: LanguageModel, keywords: dict[str, Any]) -> "Sampling":
+        """The settings of a call to `generate`, whose likeliest slips are those of a transformers user."""
+        if not isinstance(lm, LanguageModel):
+            raise TypeError(
+                f"the model must come from wmlib.load_model(name), and not be a {type(lm).__name__}"
+            )
+        if unknown := keywords.keys() - cls.__annotations__:
+            raise TypeError(
+                f"unknown keyword {min(unknown)!r}: choose from seed, {', '.join(cls.__annotations__)}"
+            )
+        return cls(**keywords)
+
     def truncate(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         """The candidates (B, K), likeliest first, and their distribution (B, K), from logits (B, V)."""
         k = 1 if self.temperature == 0 else min(self.top_k or logits.shape[-1], logits.shape[-1])
@@ -51,6 +65,8 @@ class Sampling:
 
 def encode_prompts(lm: LanguageModel, prompts: list[str], new_tokens: int) -> list[list[int]]:
     """Token ids for each prompt, all checked before any work starts. An empty prompt starts a new document."""
+    if lm.max_tokens:
+        check_length(prompts, LONGEST_TOKEN * lm.max_tokens)  # spares tokenising what cannot fit
     encoded = lm.tokenizer.encode(prompts, as_prompt=True)
     for index, tokens in enumerate(encoded):
         if not tokens:
@@ -106,7 +122,7 @@ def generate(
 
     The same seed gives the same texts, and None gives fresh ones. For other keywords, see `Sampling`.
     """
-    settings, prompts, seed = Sampling(**sampling), as_strings("prompts", prompts), seed_or_fresh(seed)
+    settings, prompts, seed = Sampling.of(lm, sampling), as_strings("prompts", prompts), seed_or_fresh(seed)
     encoded = encode_prompts(lm, prompts, settings.new_tokens)
     finished: dict[int, Generation] = {}
     with progress(total=len(prompts), desc="generating", unit="text") as bar:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,9 +25,14 @@ def write_whole(path: str | Path, content: bytes) -> None:
     partial.replace(path)
 
 
+def _plain(value: Any) -> Any:
+    """A NumPy number or a path, as JSON can hold it."""
+    return value.item() if hasattr(value, "item") else os.fspath(value)
+
+
 def stamp(kind: str, info: dict[str, Any]) -> str:
     """`info` as JSON, labelled with its kind and the format's version."""
-    return json.dumps({"kind": kind, "format": FORMAT, **info}, indent=1)
+    return json.dumps({"kind": kind, "format": FORMAT, **info}, indent=1, default=_plain)
 
 
 def unstamp(kind: str, content: str | bytes, path: str | Path) -> dict[str, Any]:

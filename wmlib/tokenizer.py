@@ -25,12 +25,10 @@ class Tokenizer:
             self.source = source
         # The default never changes, so once it is on disk it needs neither transformers nor the network.
         stored = source is None and name == GPT2 and try_to_load_from_cache(name, "tokenizer.json")
-        spelled = (
-            Path(stored).read_text("utf-8")
-            if isinstance(stored, str)
-            else self.source.backend_tokenizer.to_str()
-        )
-        self._backend = tokenizers.Tokenizer.from_str(spelled)
+        if isinstance(stored, str):
+            self._backend = tokenizers.Tokenizer.from_file(stored)
+        else:
+            self._backend = tokenizers.Tokenizer.from_str(self.source.backend_tokenizer.to_str())
         self._backend.no_padding()
         self._backend.no_truncation()
 

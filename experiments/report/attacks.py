@@ -72,10 +72,8 @@ def schemes() -> str:
 
 def other_attacks() -> str:
     data = rows("comparison").query("scheme == 'guided'")
-    found, effects = (
-        detection(data, "attack").detected,
-        means(data, ["changed", "score", "similarity"], "attack"),
-    )
+    found = detection(data, "attack").detected
+    effects = means(data, ["changed", "score", "similarity"], "attack")
     return table(
         [
             {

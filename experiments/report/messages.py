@@ -14,10 +14,8 @@ def seconds(scheme: str, bits: int) -> str:
 
 def trellis() -> str:
     data = rows("messages")
-    found, ours = (
-        recovery(data, ["scheme", "bits", "attack"]).sort_index(),
-        data[data.scheme.str.startswith("trellis")],
-    )
+    found = recovery(data, ["scheme", "bits", "attack"]).sort_index()
+    ours = data[data.scheme.str.startswith("trellis")]
     records = [
         {
             "Scheme": scheme,
@@ -105,10 +103,8 @@ def trust() -> str:
 
 def balance() -> str:
     data = rows("balance")
-    found, costs = (
-        recovery(data, ["scheme", "delta"]),
-        means(data, ["nll_rise", "score"], ["scheme", "delta"]),
-    )
+    found = recovery(data, ["scheme", "delta"])
+    costs = means(data, ["nll_rise", "score"], ["scheme", "delta"])
     return table(
         [
             {

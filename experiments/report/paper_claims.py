@@ -152,10 +152,8 @@ def quality() -> Iterator[Line]:
         "R-L case 3": 0.86,
         "R-2 case 11": 0.99,
     }.items():
-        found, (name, _, n) = (
-            real("SummEval, expert", "system", "scale", "metric")["relevance", metric],
-            metric.split(),
-        )
+        found = real("SummEval, expert", "system", "scale", "metric")["relevance", metric]
+        name, _, n = metric.split()
         yield judged(
             f"Figure 3: {name} correlates with people",
             claimed,
@@ -185,10 +183,8 @@ def using() -> Iterator[Line]:
     ]:
         scores = pd.DataFrame(dict(zip("ab", task_scores(INNER, column))))
         yield judged(f"{name}: share kept", share, ratio(scores, "a", "b"), MORE, SMALL)
-        reason, ours = (
-            "GPT-2 small is too weak at it, marked or not",
-            "{:.3f} against {:.3f}".format(*scores.mean()),
-        )
+        reason = "GPT-2 small is too weak at it, marked or not"
+        ours = "{:.3f} against {:.3f}".format(*scores.mean())
         yield untestable(name, both, reason, ours)
 
 

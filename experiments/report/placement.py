@@ -45,10 +45,8 @@ def light() -> str:
             / sample.query("rule == 'ppo' and setting == 40").kl.mean()
         )
 
-    by_prompt, rng = (
-        full[["id", "rule", "setting", "detected", "kl"]].set_index("id"),
-        np.random.default_rng(0),
-    )
+    by_prompt = full[["id", "rule", "setting", "detected", "kl"]].set_index("id")
+    rng = np.random.default_rng(0)
     ids = by_prompt.index.unique()
     low, high = np.quantile(
         [ratio(by_prompt.loc[rng.choice(ids, len(ids))]) for _ in range(200)], [0.025, 0.975]

@@ -14,10 +14,8 @@ SCALED = "C4, a frozen small model that swaps words"
 
 
 def messages() -> Iterator[Line]:
-    found, setup = (
-        recovery(rows("messages").query("attack == 'none'"), ["scheme", "bits"]),
-        "GPT-2 small for LLaMA-2-7B",
-    )
+    found = recovery(rows("messages").query("attack == 'none'"), ["scheme", "bits"])
+    setup = "GPT-2 small for LLaMA-2-7B"
     for scheme, cells in published.MESSAGES.items():
         sizes = dict(zip(published.SIZES, (cell.split(" / ") for cell in cells.split("; "))))
         for bits, claims in sizes.items():

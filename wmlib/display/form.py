@@ -29,11 +29,9 @@ class RatingForm(widgets.VBox):
             or not (scale := re.search(r" to (\d+)", rows[0][0]))
         ):
             raise ValueError(f"{sheet} is not a sheet as it was handed out: open your own .xlsx file")
-        self.pairs, self.questions, self.path = (
-            rows[top + 1 :],
-            rows[top][5:],
-            Path(sheet).with_name(f"{Path(sheet).stem}-answers.csv"),
-        )
+        self.pairs = rows[top + 1 :]
+        self.questions = rows[top][5:]
+        self.path = Path(sheet).with_name(f"{Path(sheet).stem}-answers.csv")
         self.rater, self._filling = self.pairs[0][0], False
         self.buttons = {
             question: widgets.ToggleButtons(

@@ -130,7 +130,7 @@ def compare(
         raise ValueError(
             'compare needs a prompt and a scheme, and keeps the attack name "none" for untouched text'
         )
-    settings, store = Sampling(**{"keep_steps": bool(metrics)} | sampling), Cache(cache)
+    settings, store = Sampling.of(lm, {"keep_steps": bool(metrics)} | sampling), Cache(cache)
     encode_prompts(lm, prompts, settings.new_tokens)  # refuses a long prompt now, not an hour from now
     weights = checksum({name: weight.cpu() for name, weight in lm.model.named_parameters()}) if cache else ""
 

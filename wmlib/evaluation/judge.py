@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from wmlib.evaluation.metrics import Estimate, mean
 from wmlib.models import shared_model
-from wmlib.results import Generation
+from wmlib.results import Generation, kept
 from wmlib.sampling import encode_prompts
 
 GPT2_MEDIUM = "openai-community/gpt2-medium"
@@ -34,9 +34,7 @@ class Judge:
 
     @torch.no_grad()
     def _read(self, text: Generation) -> tuple[float, float]:
-        judge, steps, n = shared_model(self.model), text.steps, len(text.tokens)
-        if steps is None:
-            raise ValueError("the judge reads each step's distributions: generate with keep_steps=True")
+        judge, steps, n = shared_model(self.model), kept(text.steps), len(text.tokens)
         if judge.tokenizer.decode(text.tokens) != text.text:
             raise ValueError(
                 f"the judge {self.model} does not share the writer's tokenizer: choose one that does"

@@ -9,7 +9,7 @@ import regex
 import torch
 
 from wmlib.evaluation.metrics import Estimate, resampled, resampling
-from wmlib.results import Generation
+from wmlib.results import Generation, kept
 from wmlib.tokenizer import Tokenizer
 
 FUNCTION_WORDS = frozenset(  # articles, prepositions and conjunctions, which are those that the paper names
@@ -68,14 +68,13 @@ def kinds(pieces: Sequence[str]) -> pd.DataFrame:
 
 def steps_table(texts: Sequence[Generation], tokenizer: Tokenizer) -> pd.DataFrame:
     """A row for each step but a text's first two: its `kinds`, its entropy, and the strength of its mark or 0."""
-    if not all(text.steps for text in texts):
-        raise ValueError("the placement analysis reads each step's entropy: generate with keep_steps=True")
+    entropies = (torch.special.entr(kept(text.steps).p).sum(1).numpy() for text in texts)
     tables = [
         kinds(tokenizer.pieces(text.tokens))
-        .assign(text=number, strength=text.strengths, entropy=torch.special.entr(text.steps.p).sum(1).numpy())
+        .assign(text=number, strength=text.strengths, entropy=entropy)
         .iloc[2:]
-        for number, text in enumerate(texts)
-        if text.steps and text.tokens
+        for number, (text, entropy) in enumerate(zip(texts, entropies))
+        if text.tokens
     ]
     return pd.concat(tables, ignore_index=True)
 

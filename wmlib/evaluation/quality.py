@@ -11,7 +11,7 @@ from rouge_score.rouge_scorer import RougeScorer
 from rouge_score.tokenizers import Tokenizer as RougeTokenizer
 
 from wmlib.models import LanguageModel
-from wmlib.results import Generation
+from wmlib.results import Generation, kept
 from wmlib.sampling import generate
 from wmlib.schemes.base import Scheme, quietly
 from wmlib.splitting import words
@@ -80,9 +80,7 @@ class StepwiseOverlap:
         self.tokenizer = tokenizer
 
     def __call__(self, texts: list[Generation]) -> dict[str, list[float]]:
-        if not all(text.steps for text in texts):
-            raise ValueError("stepwise overlap reads each step's choice: generate with keep_steps=True")
-        pairs = [(t.text, self.tokenizer.decode(t.steps.unmarked.tolist())) for t in texts if t.steps]
+        pairs = [(t.text, self.tokenizer.decode(kept(t.steps).unmarked.tolist())) for t in texts]
         return _columns(pairs, "_stepwise")
 
 
@@ -125,9 +123,7 @@ def sample_diversity(
 
 def variety(texts: list[Generation]) -> dict[str, list[float]]:
     """A metric for `compare`: `repetition`, and the share of the model's entropy that one key leaves to chance."""
-    if not all(text.steps for text in texts):
-        raise ValueError("variety reads each step's distributions: generate with keep_steps=True")
-    entropies = ([torch.special.entr(d).sum() for d in (t.steps.q, t.steps.p)] for t in texts if t.steps)
+    entropies = ([torch.special.entr(d).sum() for d in (s.q, s.p)] for s in (kept(t.steps) for t in texts))
     return {
         "repetition": [repetition(text.text) for text in texts],
         "entropy_kept": [float(marked / unmarked) for marked, unmarked in entropies],

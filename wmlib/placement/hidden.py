@@ -131,10 +131,8 @@ def learn_hidden(
     with seeded(seed):
         codes = make_codes(lm.embeddings)
         codebook, width = unit_rows(codes), lm.embeddings.shape[1]
-        fisher, target = (
-            torch.zeros(len(lm.blocks), width, width),
-            torch.zeros(len(lm.blocks), width, CODE_SIZE),
-        )
+        fisher = torch.zeros(len(lm.blocks), width, width)
+        target = torch.zeros(len(lm.blocks), width, CODE_SIZE)
         for batch in progress(tokens.split(max(1, 1024 // tokens.shape[1])), desc="learning the nudge"):
             d, c = score_gradients(lm, batch, codebook, top_k)
             fisher += (d.mT @ d).float() / tokens.numel()

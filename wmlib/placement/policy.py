@@ -101,9 +101,8 @@ class AttentionPolicy(Policy):
 
     def attention(self, z: Tensor, cache: KeyValueCache | None = None) -> Tensor:
         """Each of z's steps (B, T, width) attends to itself and those before. With a cache, T is 1."""
-        q, k, v = (
-            self.qkv(z).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        )  # each (B, heads, T, d)
+        # Each of these is (B, heads, T, d).
+        q, k, v = self.qkv(z).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         if cache is None:
             attended = F.scaled_dot_product_attention(q, k, v, is_causal=True)
         else:

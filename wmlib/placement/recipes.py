@@ -69,7 +69,6 @@ def paper(traces: Traces, carrier: Hidden | None = None, length: int = 512) -> R
     the traces reward each mark, so density rises, and the episode's total reward falls with it.
     """
     policy, task, ppo = paper_as_written(traces, carrier)
-    reward = DualReward(
-        traces.embeddings, delayed_scale=2500 * length // 512
-    )  # in step with the summed costs
+    # The prize keeps in step with the summed costs.
+    reward = DualReward(traces.embeddings, delayed_scale=2500 * length // 512)
     return Recipe(policy, replace(task, reward=reward, lengths=(length,)), replace(ppo, patience=None))

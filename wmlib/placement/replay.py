@@ -13,6 +13,7 @@ from torch import Tensor
 
 from wmlib.live import LiveWriter
 from wmlib.models import LanguageModel
+from wmlib.results import kept
 from wmlib.sampling import Sampling, encode_prompts, generate
 from wmlib.storage import checksum, load_tensors, save_tensors
 from wmlib.writer import Writer, project, random_seeds
@@ -73,7 +74,7 @@ def record(
 ) -> Traces:
     """Run the model once over each prompt, unmarked, and keep what it offered."""
     texts = generate(lm, prompts, new_tokens=length, stop_at_eos=False, keep_steps=True, seed=seed)
-    steps = [text.steps for text in texts if text.steps]
+    steps = [kept(text.steps) for text in texts]
     width = None if hidden else 0
     return Traces(
         torch.tensor([text.tokens for text in texts]),

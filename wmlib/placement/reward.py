@@ -10,27 +10,21 @@ from torch import Tensor
 
 from wmlib.placement.features import LONG, surviving_share
 from wmlib.placement.mdp import Episode
-from wmlib.results import Steps
+from wmlib.results import kept
 from wmlib.writer import random_seeds
 
 Reward = Callable[[Episode], Tensor]
 
 
-def _steps(episode: Episode) -> Steps:
-    if episode.steps is None:
-        raise ValueError("this reward reads each step's distributions: the writer needs keep_steps=True")
-    return episode.steps
-
-
 def perplexity_change(episode: Episode) -> Tensor:
     """The paper's Delta PPL (B, T), read as E_q[-ln p] - E_p[-ln p]. Unlike KL, it can be negative."""
-    steps = _steps(episode)
+    steps = kept(episode.steps)
     return torch.xlogy(steps.p - steps.q, steps.p.clamp_min(1e-38)).sum(-1)
 
 
 def semantic_shift(episode: Episode, embeddings: Tensor) -> Tensor:
     """The paper's Delta Semantic (B, T), read as 1 - cos(E_q e, E_p e) for token embeddings e (V, D)."""
-    steps, table = _steps(episode), embeddings.float().cpu()
+    steps, table = kept(episode.steps), embeddings.float().cpu()
     before, after = (
         F.embedding_bag(steps.candidates.flatten(0, 1), table, per_sample_weights=d.flatten(0, 1), mode="sum")
         for d in (steps.p, steps.q)
@@ -124,10 +118,8 @@ class DetectionReward:
         scores = edited_scores(episode, 1 - surviving ** (1 / (episode.context + 1)), self.draws)
         count = summed(episode.counted.long())
         short = (episode.goals.thresholds.gather(1, count) - summed(scores * episode.counted)).clamp_min(0)
-        missed, spread_of_sum = (
-            (short > 0).float().mean(0),
-            episode.carrier.null.std * count.clamp_min(1).sqrt(),
-        )
+        missed = (short > 0).float().mean(0)
+        spread_of_sum = episode.carrier.null.std * count.clamp_min(1).sqrt()
         return missed, missed + self.shortfall * short.mean(0) / spread_of_sum
 
     def __call__(self, episode: Episode) -> Tensor:

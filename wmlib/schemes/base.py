@@ -81,13 +81,14 @@ class Scheme(ABC):
         """
         if "message" in sampling:
             raise ValueError(f"{self.name} carries no message: use a scheme that does, such as 'trellis'")
+        settings = Sampling.of(lm, sampling)
         if lm.tokenizer.fingerprint != self.tokenizer.fingerprint:
             raise ValueError(
                 f"this scheme reads text with the tokenizer of {self.tokenizer.name}, which is not that of "
                 f"{lm.name}: make the scheme with tokenizer={lm.name!r}, for marking and for detecting"
             )
         texts = generate(lm, prompts, seed=seed, embed=self.embed, **sampling)
-        hits, settings = self.read_back([text.text for text in texts]), Sampling(**sampling)
+        hits = self.read_back([text.text for text in texts])
         texts = [
             t if hit.detected else replace(t, problem=_why(t, hit, settings)) for t, hit in zip(texts, hits)
         ]

@@ -33,11 +33,9 @@ class _FedWriter(Writer):
 
     def advance(self) -> None:
         top, candidates = self.logits.topk(int(self.logits.isfinite().sum(1).max()))
-        self.candidates, self.probs, self.hidden = (
-            candidates.cpu(),
-            top.float().softmax(-1).cpu(),
-            top[:, :0].cpu(),
-        )
+        self.candidates = candidates.cpu()
+        self.probs = top.float().softmax(-1).cpu()
+        self.hidden = top[:, :0].cpu()
 
     def logit_shift(self, nudge: Tensor, layer: int | None) -> Tensor:
         raise ValueError("the hidden carrier reaches into the model, and needs the scheme's own generate")

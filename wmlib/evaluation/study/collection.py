@@ -18,9 +18,8 @@ class Answers(NamedTuple):
     """A study's results. The first two tables leave out the attention checks, and the raters who failed them."""
 
     ratings: pd.DataFrame  # rater, item, condition, scale, score
-    preferences: (
-        pd.DataFrame
-    )  # rater, item, condition, preferred: 1 for that condition, 0 for the baseline, or 0.5
+    # Columns: rater, item, condition and preferred, which is 1 for that condition, 0 for the baseline, or 0.5.
+    preferences: pd.DataFrame
     raters: pd.DataFrame  # for each: the share of scores given, checks answered and failed, and whether kept
 
 
@@ -52,11 +51,9 @@ def _value(cell: sheets.Cell, trial: Trial, points: int) -> float:
 def _read(study: Study, files: list[Path]) -> dict[tuple[Trial, str], float]:
     """Every answer, by its trial and question. All that is wrong is reported at once."""
     trials = {(sheets.plain(trial.rater), trial.pair): trial for trial in study.trials}
-    values, places, problems = (
-        dict[tuple[Trial, str], float](),
-        dict[tuple[Trial, str], str](),
-        dict[str, str](),
-    )
+    values = dict[tuple[Trial, str], float]()
+    places = dict[tuple[Trial, str], str]()
+    problems = dict[str, str]()
     for cell in (cell for path in files for cell in sheets.read_cells(path, sheets.questions(study.scales))):
         try:
             if not (trial := trials.get((sheets.plain(cell.rater), _whole(cell.pair) or 0))):

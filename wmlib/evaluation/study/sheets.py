@@ -43,10 +43,8 @@ def sheet(rater: str, pairs: Sequence[Sequence[str]], scales: Sequence[str], poi
     """An .xlsx file with a row for each (prompt, text A, text B). Every text is stored as text, never a formula."""
     with xlsxwriter.Workbook(file := io.BytesIO(), {"in_memory": True}) as book:
         page, asked = book.add_worksheet("Ratings"), questions(scales)
-        wrapped, bold = (
-            book.add_format({"text_wrap": True, "valign": "top"}),
-            book.add_format({"bold": True, "text_wrap": True}),
-        )
+        wrapped = book.add_format({"text_wrap": True, "valign": "top"})
+        bold = book.add_format({"bold": True, "text_wrap": True})
         page.write_string(
             0,
             0,

@@ -22,9 +22,8 @@ from wmlib.schemes.multibit.embedding import MessageScheme
 from wmlib.stats import p_of_evidence
 from wmlib.writer import Writer
 
-LIFTS = np.linspace(
-    0.1, 0.9, 9
-)  # how far from chance to certainty a mark might lift the share of green tokens
+# How far from chance to certainty a mark might lift the share of green tokens.
+LIFTS = np.linspace(0.1, 0.9, 9)
 
 
 def log_ratios(green: NDArray, n: NDArray, gamma: float) -> NDArray:

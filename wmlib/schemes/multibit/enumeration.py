@@ -106,11 +106,9 @@ class CyclicShift(Enumeration):
 
     def scorer(self, tokens: Tensor) -> tuple[Scorer, Callable[[float], tuple[float, float]], int]:
         index, seeds, _ = self.scored(tokens)
-        reads, null, n = (
-            torch.stack(self.vectors(seeds, tokens[index]), 1).tolist(),
-            self.carrier.null,
-            len(index),
-        )
+        reads = torch.stack(self.vectors(seeds, tokens[index]), 1).tolist()
+        null = self.carrier.null
+        n = len(index)
 
         def scorer(start: int, count: int) -> NDArray:
             totals = np.zeros(count, np.float32 if self.once_per_context else np.min_scalar_type(n))

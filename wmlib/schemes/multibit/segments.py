@@ -114,9 +114,8 @@ def failure_chance(
     """
     counts = np.arange(changed + 1)
     gone, come, lucky = np.ix_(counts, counts, counts)
-    luck = scipy.stats.binom.pmf(
-        counts, counts[:, None], gamma
-    )  # by votes come, and how many of them are green
+    # By votes come, and how many of them are green.
+    luck = scipy.stats.binom.pmf(counts, counts[:, None], gamma)
 
     def times(a: NDArray, b: NDArray) -> NDArray:
         return scipy.signal.fftconvolve(a, b)[: changed + 1, : changed + 1]

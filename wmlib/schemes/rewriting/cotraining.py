@@ -21,11 +21,12 @@ from wmlib.writer import Writer, kl_divergence, project, seeded
 
 @dataclass(frozen=True)
 class Cotraining:
+    # Steps of the divergence start, of the classifier's fit, and of co-training.
     steps: tuple[int, int, int] = (
         30,
         30,
         440,
-    )  # of the divergence start, the classifier's fit, and co-training
+    )
     sentences: int = 96  # in a batch
     samples: int = 2  # of each sentence: their mean reward is its baseline, so no critic is needed
     rate: float = 0.03
@@ -92,10 +93,8 @@ def write(styles: Styles, paraphraser: Paraphraser, sentences: list[str], bits: 
     edits = paraphraser.drafts(sentences, steer)
     if not steps:
         raise ValueError("the paraphraser found nothing to reword in a whole batch: train on English prose")
-    losses, tokens = (
-        [sum(edit.loss for edit in some) for some in edits],
-        read(paraphraser, [*map(apply, sentences, edits)]),
-    )
+    losses = [sum(edit.loss for edit in some) for some in edits]
+    tokens = read(paraphraser, [*map(apply, sentences, edits)])
     rows, choices, log_probs, *offered = map(torch.cat, zip(*steps))
     return Drafts(tokens, torch.tensor(losses), rows, choices, log_probs, Offer(*offered))
 

@@ -32,9 +32,8 @@ class Styles(nn.Module):
 
     def nudge(self, hidden: Tensor, bits: Tensor) -> Tensor:
         """What the head of each row's bit (N,) adds to its last hidden state (N, D)."""
-        low = self.down(
-            F.normalize(hidden.float()) / 3
-        )  # small, or these few weights would outrun the biases
+        # Kept small, or these few weights would outrun the biases.
+        low = self.down(F.normalize(hidden.float()) / 3)
         return (low @ self.up)[bits, torch.arange(len(bits))] / RANK
 
     def classify(self, sentences: list[Tensor]) -> Tensor:

@@ -82,10 +82,8 @@ def blocks(masked: MaskedModel, texts: Sequence[str]) -> list[Block]:
     slots = {(i, slot.part): slot for i, some in enumerate(read(masked, texts, RANKED)) for slot in some}
     made = []
     for known in known_words(masked.places, texts):
-        words, prior = (
-            torch.zeros(len(known), CHOICES, dtype=torch.long),
-            torch.full((len(known), CHOICES), -torch.inf),
-        )
+        words = torch.zeros(len(known), CHOICES, dtype=torch.long)
+        prior = torch.full((len(known), CHOICES), -torch.inf)
         for row, (home, word) in enumerate(known.items()):
             words[row, 0], prior[row, 0] = 1 + word, 0
             if slot := slots.get(home):
@@ -107,11 +105,9 @@ class RemarkScheme(VoteScheme):
         tensors, info = load_tensors(weights, "remark")
         rest["tokenizer"] = info["model"]
         super().__init__(key, context=1, **rest)
-        self.model, self.tries, self.network = (
-            info["model"],
-            tries,
-            restored(lambda: Remark(len(tensors["table"]) - 1), tensors),
-        )
+        self.model = info["model"]
+        self.tries = tries
+        self.network = restored(lambda: Remark(len(tensors["table"]) - 1), tensors)
 
     @torch.no_grad()
     def votes(self, text: str) -> tuple[Tensor, Tensor]:
@@ -135,10 +131,8 @@ class RemarkScheme(VoteScheme):
         chosen = best((self.network.scores(vectors[None], block.prior, bits[None]) + heat * noise).argmax(-1))
         slot, choice = torch.where(block.words > 0)
         for _ in range(len(slots) * (self.tries > 1)):
-            before, chosen = (
-                chosen,
-                best(chosen.repeat(len(slot), 1).scatter(1, slot[:, None], choice[:, None])),
-            )
+            before = chosen
+            chosen = best(chosen.repeat(len(slot), 1).scatter(1, slot[:, None], choice[:, None]))
             if chosen.equal(before):
                 break
         return chosen

@@ -50,8 +50,6 @@ class Tree:
         """Forget all but the trunk."""
         size = self.top + 1
         self.cache.crop(size - len(self.sees))
-        self.tokens, self.parents, self.sees = (
-            self.tokens[:size],
-            self.parents[:size],
-            self.sees[:size, :size],
-        )
+        self.tokens = self.tokens[:size]
+        self.parents = self.parents[:size]
+        self.sees = self.sees[:size, :size]

@@ -19,9 +19,8 @@ from wmlib.stats import SMALLEST_P, p_of_evidence
 
 HEAVIEST = 4  # a vote counts from 0 to this many times, by how sure it is
 EXACT = 1000  # votes, past which a bound stands in for the exact tail
-TRUST = np.array([0.1, 0.2, 0.35, 0.5, 0.75, 1.1])[
-    :, None
-]  # log-odds that a vote is right, for a unit of weight
+# The log-odds that a vote is right, for a unit of weight.
+TRUST = np.array([0.1, 0.2, 0.35, 0.5, 0.75, 1.1])[:, None]
 
 
 def tally_tail(weights: NDArray, tally: float) -> float:
