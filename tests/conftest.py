@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, LlamaConfig
@@ -6,6 +8,8 @@ import wmlib
 from wmlib.placement.replay import Traces
 from wmlib.tokenizer import GPT2
 from wmlib.writer import seeded
+
+gc.set_threshold(200_000)  # with torch and transformers loaded, each collection is slow
 
 
 def save_tiny(config, folder):

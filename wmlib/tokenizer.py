@@ -63,9 +63,12 @@ class Tokenizer:
     def encode(self, texts: list[str], *, as_prompt: bool = False) -> list[list[int]]:
         """Token ids. Only a prompt gets the start token that its model may expect."""
         whole = [text.encode(errors="replace").decode() for text in texts]  # half an emoji becomes "?"
-        parts = [_PART.findall(text) if self._cuts_cleanly and not as_prompt else [text] for text in whole]
-        encoded = iter(self._backend.encode_batch_fast([*chain(*parts)], add_special_tokens=as_prompt))
-        return [[*chain(*(next(encoded).ids for _ in some))] for some in parts]
+        if not as_prompt and max(map(len, whole), default=0) > 10_000 and self._cuts_cleanly:
+            return [[*chain(*self._ids(_PART.findall(text), False))] for text in whole]
+        return self._ids(whole, as_prompt)
+
+    def _ids(self, texts: list[str], as_prompt: bool) -> list[list[int]]:
+        return [one.ids for one in self._backend.encode_batch_fast(texts, add_special_tokens=as_prompt)]
 
     @cached_property
     def _cuts_cleanly(self) -> bool:

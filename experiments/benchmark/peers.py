@@ -22,8 +22,8 @@ from wmlib.corpora import articles
 from wmlib.networks import MINILM
 from wmlib.schemes.rewriting.paraphraser import SMOL
 
-WRITING = [(1, 128, 3), (8, 128, 1)]  # prompts, new tokens, rounds
-READING = [(1, 20, 21), (200, 20, 3), (16, 700, 3)]  # texts, words, rounds
+WRITING = [(1, 128, 5), (8, 128, 1)]  # prompts, new tokens, rounds
+READING = [(1, 20, 101), (200, 20, 7), (16, 700, 3)]  # texts, words, rounds
 READING_KTH = [(1, 20, 5), (1, 200, 1)]  # MarkLLM's time grows with the square of the length
 Row = dict[str, Any]
 

@@ -77,7 +77,7 @@ class Watermark(Scheme):
                 g = self.carrier.draw(seeds[start : start + PART], scored[start : start + PART])
                 scores[width + start : width + start + PART] = self.carrier.score(g)
             # A token counts if its context lies in its own text, and its evidence is new to that text.
-            whole = np.flatnonzero(owners[:-width] == owners[width:])
+            (whole,) = (owners[:-width] == owners[width:]).nonzero()
             ids = evidence_id(self.carrier, seeds, scored).numpy() + owners[width:]
             counted[width + whole[np.unique(ids[whole], return_index=True)[1]]] = True
         return scores, counted
