@@ -1,12 +1,14 @@
 import gc
+from functools import cache
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, LlamaConfig
+from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig
 
 import wmlib
+from wmlib import models
 from wmlib.placement.replay import Traces
-from wmlib.tokenizer import GPT2
+from wmlib.tokenizer import GPT2, load_tokenizer
 from wmlib.writer import seeded
 
 gc.set_threshold(200_000)  # with torch and transformers loaded, each collection is slow
@@ -15,7 +17,7 @@ gc.set_threshold(200_000)  # with torch and transformers loaded, each collection
 def save_tiny(config, folder):
     with seeded(0):
         AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-    AutoTokenizer.from_pretrained(GPT2).save_pretrained(folder)
+    load_tokenizer().source.save_pretrained(folder)
     return folder
 
 
@@ -45,6 +47,21 @@ def tiny(tiny_folder):
 @pytest.fixture(scope="session")
 def llama(llama_folder):
     return wmlib.load_model(llama_folder, device="cpu", dtype=torch.float32)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def gpt2_is_loaded_once():
+    """The commands and the docs' examples each load it, which would take longer than their work."""
+    load = cache(models.load_model)
+
+    def load_model(name=GPT2, **options):
+        if name != GPT2:
+            return models.load_model(name, **options)
+        return load(**{"dtype": models.best_dtype(models.best_device())} | options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(wmlib, "load_model", load_model)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -94,15 +94,6 @@ def test_importing_and_help_do_not_load_torch():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-def test_detecting_does_not_load_transformers_or_pandas():
-    code = """
-import sys, wmlib
-for name in ("guided", "kth", "trellis", "segments"):
-    wmlib.scheme(name, "k").detect("One two three four five six seven.")
-sys.exit(" ".join({"transformers", "pandas", "scipy.stats"} & set(sys.modules)) or None)"""
-    subprocess.run([sys.executable, "-c", code], check=True)
-
-
 def test_a_message_goes_in_and_comes_out(run, monkeypatch):
     monkeypatch.setattr("wmlib.models.cpu_has_bfloat16", lambda: False)  # the same text on every CPU
     options = ["--scheme", "trellis", "--set", "bits=16"]

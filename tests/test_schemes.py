@@ -118,10 +118,17 @@ def test_texts_marked_and_settings_saved_earlier_keep_their_scores(variant):
     assert hit.p_value == pytest.approx(stored["p_value"], rel=1e-3, abs=0)
 
 
-def test_scores_are_the_same_in_another_process():
-    code = "import wmlib; print(wmlib.scheme('synthid', 'k').detect('One two three four five six seven.'))"
-    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert printed.strip() == str(wmlib.scheme("synthid", "k").detect("One two three four five six seven."))
+def test_another_process_gives_the_same_scores_without_transformers_or_pandas():
+    names, text = ("guided", "synthid", "kth", "trellis", "segments"), "One two three four five six seven."
+    code = f"""
+import sys, wmlib
+print([wmlib.scheme(name, "k").detect({text!r}) for name in {names}])
+sys.exit(" ".join({{"transformers", "pandas", "scipy.stats"}} & set(sys.modules)) or None)"""
+    expected = [wmlib.scheme(name, "k").detect(text) for name in names]  # this downloads the tokenizer
+    printed = subprocess.run(
+        [sys.executable, "-c", code], stdout=subprocess.PIPE, text=True, check=True
+    ).stdout
+    assert printed.strip() == str(expected)
 
 
 def test_there_is_no_default_key_and_nothing_shows_it(variant, mark, written, tmp_path):

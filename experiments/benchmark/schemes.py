@@ -1,6 +1,6 @@
 """Every scheme at its defaults: marking and detecting, short and long, in Python and as a command.
 
-About 15 minutes. The command's time includes starting Python and loading its models. Python's leaves that out.
+About 12 minutes. The command's time includes starting Python and loading its models. Python's leaves that out.
 """
 
 import json
@@ -18,6 +18,7 @@ from wmlib.corpora import articles
 from wmlib.models import LanguageModel
 from wmlib.schemes.base import quietly
 from wmlib.schemes.catalogue import REWRITING, SCHEMES, ZERO_BIT
+from wmlib.schemes.rewriting.paraphraser import known_lattices
 
 KEY, NEW_TOKENS = store.KEYS[0], 128
 PROMPTS = wmlib.load_corpus("news").prompts
@@ -50,6 +51,7 @@ def timings(name: str, action: str, lm: LanguageModel) -> Iterator[dict[str, Any
     )
     if action == "generate":
         work, options = partial(work, lm, stop_at_eos=False), options | {"new_tokens": NEW_TOKENS}
+    known_lattices.cache_clear()  # or one paraphrasing scheme would profit from the reading of another
     work(INPUTS[action][0], **options)
     for size, strings in zip(("short", "long"), INPUTS[action][1:]):
         row = {"scheme": name, "action": action, "size": size}
