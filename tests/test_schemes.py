@@ -22,7 +22,7 @@ from wmlib.schemes.base import MAX_CHARACTERS, NoMarkWarning
 from wmlib.schemes.catalogue import REWRITING, SCHEMES
 from wmlib.schemes.rewriting.paraphraser import SMOL
 from wmlib.stats import Binomial
-from wmlib.tokenizer import load_tokenizer
+from wmlib.tokenizer import Tokenizer, load_tokenizer
 
 SECRET = "an unmistakable secret"
 VARIANTS = {name: {"name": name} for name in SCHEMES if name not in REWRITING}
@@ -318,8 +318,9 @@ def test_a_readers_own_carrier_and_placement_need_no_registration(gpt2, prompts)
 
 
 def test_the_default_tokenizer_is_that_of_transformers():
-    ours, texts = made("guided").tokenizer, [*ODD, *python_docs(50)[:20], "  two\n\n\tspaces  "]
-    theirs = load_tokenizer(ours.source)
+    theirs = load_tokenizer(load_tokenizer().source)
+    ours, texts = Tokenizer(theirs.name), [*ODD, *python_docs(50)[:20], "  two\n\n\tspaces  "]
+    assert "source" not in vars(ours)  # it was read without transformers
     assert (ours.fingerprint, ours.special, ours.size) == (theirs.fingerprint, theirs.special, theirs.size)
     for as_prompt in (False, True):
         assert ours.encode(texts, as_prompt=as_prompt) == theirs.encode(texts, as_prompt=as_prompt)
