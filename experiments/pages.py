@@ -50,8 +50,6 @@ def output_html(output: nbformat.NotebookNode) -> str:
     data = output.get("data", {"text/plain": output.get("text", "")})
     if "image/png" in data:
         return f'<img alt="The figure that this cell draws" src="data:image/png;base64,{data["image/png"]}">'
-    if "text/markdown" in data:
-        return markdown(data["text/markdown"])
     shown = data.get("text/html") or f"<pre>{escape(data['text/plain'])}</pre>"
     return f'<div class="output">{shown}</div>'
 
@@ -72,7 +70,8 @@ def page(source: Path) -> str:
     neighbours = {"Contents": ROOT / "README.md"}
     if source in LESSONS:
         body, at = "".join(map(cell_html, nbformat.read(source, 4).cells)), LESSONS.index(source)
-        neighbours |= dict(zip(["Previous"], LESSONS[:at][::-1])) | dict(zip(["Next"], LESSONS[at + 1 :]))
+        around = {"Previous": at - 1, "Next": at + 1}
+        neighbours |= {name: LESSONS[i] for name, i in around.items() if 0 <= i < len(LESSONS)}
     else:
         body = markdown(source.read_text(encoding="utf-8"))
     links = "".join(

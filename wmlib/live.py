@@ -35,10 +35,14 @@ class LiveWriter(Writer):
 
     def _read_prompts(self, prompts: list[list[int]]) -> None:
         """Read an opening that all prompts share only once, and likewise each prompt that is repeated."""
+        from wmlib.speedups import allows_gaps  # it imports transformers, which a detector does without
+
         distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(map(tuple, prompts)))}
         width = max(map(len, distinct))
         self.cache, self._seen = self.lm.new_cache(width + self.length), 0
-        shared = len(commonprefix([p[:-1] for p in distinct])) if self._allows_gaps() else 0
+        shared = (
+            len(commonprefix([p[:-1] for p in distinct])) if allows_gaps(self.lm.model, self.cache) else 0
+        )
         gaps = torch.tensor([[width - len(prompt)] for prompt in distinct])  # the padding follows the opening
         columns = torch.arange(width + self.length)
         mask = ((columns < shared) | (columns >= shared + gaps)).long().to(self.lm.model.device)
@@ -54,11 +58,6 @@ class LiveWriter(Writer):
         self._rows = torch.arange(len(prompts))  # those that the model is still working on
         self._source = self._rows.clone()  # for each of the writer's rows, one of the model's
         self._offer()
-
-    def _allows_gaps(self) -> bool:
-        """Whether padding may lie inside a prompt. A sliding window or a recurrent layer would count it."""
-        plain = all(type(layer).__name__ in ("DynamicLayer", "QuickLayer") for layer in self.cache.layers)
-        return plain and self.lm.model._supports_attention_backend
 
     def _keep(self, rows: Tensor) -> None:
         """Make the model's batch these of its rows, which may repeat."""

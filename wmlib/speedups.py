@@ -25,6 +25,12 @@ def new_cache(model: Any, room: int | None) -> Any:
     return cache
 
 
+def allows_gaps(model: Any, cache: Any) -> bool:
+    """Whether padding may lie inside a prompt. A sliding window or a recurrent layer would count it."""
+    plain = all(type(layer) in (DynamicLayer, QuickLayer) for layer in cache.layers)
+    return plain and model._supports_attention_backend
+
+
 def _model_attention(
     module: Any, query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, **options: Any
 ) -> tuple[Tensor, None]:

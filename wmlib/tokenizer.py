@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import tokenizers
-from huggingface_hub import try_to_load_from_cache
 
 GPT2 = "openai-community/gpt2"
 # About 5,000 characters, ending between two words. A long text takes half the time and memory in such parts.
@@ -20,6 +19,8 @@ class Tokenizer:
     """A private copy of a Hugging Face tokenizer that never pads or truncates, whoever else uses it."""
 
     def __init__(self, name: str, source: Any = None) -> None:
+        from huggingface_hub import try_to_load_from_cache  # not at the top, where `wmlib --help` would wait
+
         self.name = name
         if source is not None:
             self.source = source

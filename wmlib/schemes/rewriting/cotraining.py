@@ -22,11 +22,7 @@ from wmlib.writer import Writer, kl_divergence, project, seeded
 @dataclass(frozen=True)
 class Cotraining:
     # Steps of the divergence start, of the classifier's fit, and of co-training.
-    steps: tuple[int, int, int] = (
-        30,
-        30,
-        440,
-    )
+    steps: tuple[int, int, int] = (30, 30, 440)
     sentences: int = 96  # in a batch
     samples: int = 2  # of each sentence: their mean reward is its baseline, so no critic is needed
     rate: float = 0.03
