@@ -1,7 +1,17 @@
 PYTHON ?= python3
+NEEDED := $(shell cat .python-version)
+# Which Python this is: its version, and a digest of where it is installed. Empty if it is too old.
+MAKER := $(shell $(PYTHON) -c 'import sys, zlib; \
+	sys.version_info >= tuple(map(int, "$(NEEDED)".split("."))) and print("%d.%d-%08x" % (*sys.version_info[:2], zlib.crc32(sys.base_prefix.encode())))')
+ifeq ($(MAKER),)
+$(error wmlib needs Python $(NEEDED) or later, and $(PYTHON) is not that. Install it, or name it: make PYTHON=python$(NEEDED))
+endif
+
 BIN := .venv/bin
-READY := .venv/.ready
 PEERS := .cache/peers
+# An environment holds a file named after the Python that made it, so another Python makes it afresh.
+MADE := .made-by-$(MAKER)
+READY := .venv/.ready
 
 .PHONY: lab demo test notebooks models html benchmark
 
@@ -35,13 +45,15 @@ benchmark: $(PEERS)/.ready  ## time wmlib beside other watermarking libraries
 	$(PEERS)/bin/python -m experiments.benchmark.peers
 
 # MarkLLM pins old packages, and its alignment comes compiled for Python 3.9 alone.
-$(PEERS)/.ready: pyproject.toml constraints.txt experiments/benchmark/requirements.txt
-	$(PYTHON) -m venv $(PEERS)
+$(PEERS)/.ready: $(PEERS)/$(MADE) pyproject.toml constraints.txt experiments/benchmark/requirements.txt
 	$(PEERS)/bin/python -m pip install --quiet --constraint constraints.txt --editable . --requirement experiments/benchmark/requirements.txt
 	CFLAGS=$$($(PEERS)/bin/numpy-config --cflags) $(PEERS)/bin/cythonize -qi $(PEERS)/lib/*/site-packages/markllm/watermark/exp_edit/cython_files/levenshtein.pyx
 	touch $@
 
-$(READY): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+$(READY): .venv/$(MADE) pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+.venv/$(MADE) $(PEERS)/$(MADE):
+	$(PYTHON) -m venv --clear $(@D)
 	touch $@

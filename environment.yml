@@ -8,7 +8,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.11
+  - python=3.15
   - pip
   - pip:
       - --constraint constraints.txt

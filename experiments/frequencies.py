@@ -24,4 +24,4 @@ if __name__ == "__main__":
     pieces = {
         tokenizer.decode([token]): round(1e6 * n / counts.total()) for token, n in counts.most_common(LISTED)
     }
-    args.out.write_text(json.dumps({p: n for p, n in pieces.items() if p.isascii()}) + "\n", encoding="utf-8")
+    args.out.write_text(json.dumps({p: n for p, n in pieces.items() if p.isascii()}) + "\n")

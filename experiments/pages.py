@@ -55,10 +55,10 @@ def output_html(output: nbformat.NotebookNode) -> str:
 
 
 def cell_html(cell: nbformat.NotebookNode) -> str:
-    """The Colab cell and the exercises' checks mean nothing without a kernel, and are left out."""
+    """The exercises' checks mean nothing without a kernel, and are left out."""
     if cell.cell_type == "markdown":
         return markdown(cell.source)
-    if "google.colab" in cell.source or "@check(" in cell.source:
+    if "@check(" in cell.source:
         return ""
     return markdown(f"````python\n{cell.source}\n````") + "".join(map(output_html, cell.outputs))
 
@@ -73,7 +73,7 @@ def page(source: Path) -> str:
         around = {"Previous": at - 1, "Next": at + 1}
         neighbours |= {name: LESSONS[i] for name, i in around.items() if 0 <= i < len(LESSONS)}
     else:
-        body = markdown(source.read_text(encoding="utf-8"))
+        body = markdown(source.read_text())
     links = "".join(
         f'<a href="{href(to.with_suffix(".html"))}">{name}</a>' for name, to in neighbours.items()
     )
@@ -85,7 +85,7 @@ def render(folder: Path) -> None:
     for source in SOURCES:
         target = (folder / source.relative_to(ROOT)).with_suffix(".html")
         target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_text(page(source), encoding="utf-8")
+        target.write_text(page(source))
     (folder / STYLE.name).write_text(STYLE.read_text() + HtmlFormatter().get_style_defs(".highlight"))
     for picture in ROOT.glob("docs/*.png"):
         shutil.copy(picture, folder / "docs")

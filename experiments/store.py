@@ -74,9 +74,7 @@ def save(
         "versions": {package: version(package) for package in ("wmlib", "torch", "transformers")},
         "hardware": f"{cpu['cpu_name']}, {torch.get_num_threads()} threads, Python {platform.python_version()}",
     }
-    (args.data / f"{name}.json").write_text(
-        json.dumps(about, indent=1, default=repr) + "\n", encoding="utf-8"
-    )
+    (args.data / f"{name}.json").write_text(json.dumps(about, indent=1, default=repr) + "\n")
 
 
 def run(

@@ -29,7 +29,7 @@ def code_cells(lesson):
 def test_a_check_passes_the_solution_fails_a_wrong_answer_and_waits_for_the_stub(name, capsys):
     lesson, stub, check, folded = EXERCISES[name]
     imports = [
-        node for node in ast.parse(code_cells(lesson)[1].source).body if "Import" in type(node).__name__
+        node for node in ast.parse(code_cells(lesson)[0].source).body if "Import" in type(node).__name__
     ]
     assert "<summary>Hint</summary>" in folded.source
     (solution,) = re.findall(r"<summary>Solution</summary>\s*```python\n(.*?)```", folded.source, re.S)
@@ -50,7 +50,6 @@ def test_a_lesson_is_stored_whole_and_clean(name):
     assert not any(output.get("name") == "stderr" for output in outputs) and "widgets" not in lesson.metadata
     assert re.search(r"runs in [1-9]\d* s and [\d.]+ GB on two CPU cores; downloads", lesson.cells[0].source)
     assert sum(exercise[0] is lesson for exercise in EXERCISES.values()) >= 3
-    assert cells[0].source == code_cells(LESSONS["00-tour"])[0].source  # the one Colab cell
     for link in re.findall(r"\]\((\d\d-[\w-]+)\.ipynb\)", "".join(cell.source for cell in lesson.cells)):
         assert link in LESSONS
 

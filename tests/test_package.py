@@ -17,11 +17,7 @@ def layer(parts):
     "path", sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}), ids=lambda p: p.stem
 )
 def test_imports_point_one_way(path):
-    nodes = [
-        node
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
-        if isinstance(node, ast.ImportFrom)
-    ]
+    nodes = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
     imported = [layer(node.module.split(".")[1:]) for node in nodes if node.module.startswith("wmlib")]
     assert max(imported, default=0) <= layer(path.relative_to(PACKAGE).parts)
 

@@ -9,7 +9,7 @@ from experiments import pages
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     pages.render(folder := tmp_path_factory.mktemp("html"))
-    return {path: BeautifulSoup(path.read_text("utf-8"), "html.parser") for path in folder.rglob("*.html")}
+    return {path: BeautifulSoup(path.read_text(), "html.parser") for path in folder.rglob("*.html")}
 
 
 def test_every_link_inside_the_course_leads_somewhere(site):

@@ -75,7 +75,7 @@ def test_the_same_seed_gives_the_same_text_and_nothing_shows_the_key(name, tmp_p
 
 
 def test_texts_marked_and_settings_saved_earlier_keep_their_scores(name):
-    stored = json.loads((STORED / "texts.json").read_text(encoding="utf-8"))[name]
+    stored = json.loads((STORED / "texts.json").read_text())[name]
     (hit,) = wmlib.load_scheme(STORED / f"{name}.json", "stored").detect(stored["text"])
     assert (hit.n_scored, hit.message) == (stored["n_scored"], stored["message"])
     assert hit.p_value == pytest.approx(stored["p_value"], rel=1e-3, abs=0)

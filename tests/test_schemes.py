@@ -112,7 +112,7 @@ def test_how_a_text_was_saved_changes_nothing(variant, mark, written):
 
 def test_texts_marked_and_settings_saved_earlier_keep_their_scores(variant):
     folder = Path(__file__).parent / "stored"
-    stored = json.loads((folder / "texts.json").read_text(encoding="utf-8"))[variant]
+    stored = json.loads((folder / "texts.json").read_text())[variant]
     (hit,) = wmlib.load_scheme(folder / f"{variant}.json", "stored").detect(stored["text"])
     assert hit.detected and (hit.n_scored, hit.message) == (stored["n_scored"], stored.get("message"))
     assert hit.p_value == pytest.approx(stored["p_value"], rel=1e-3, abs=0)

@@ -32,7 +32,7 @@ MAKERS |= dict.fromkeys(["training-paraphrasers", "training-paraphrasers-advt"],
 
 
 def about(name):
-    return json.loads((store.DATA / f"{name}.json").read_text(encoding="utf-8"))
+    return json.loads((store.DATA / f"{name}.json").read_text())
 
 
 def as_stored(settings):
@@ -54,7 +54,7 @@ def test_a_result_was_made_with_todays_defaults(name, arms):
 
 @pytest.mark.parametrize("page", report.PAGES, ids=lambda page: page.name)
 def test_a_page_matches_the_rows(page):
-    assert report.filled(text := page.read_text(encoding="utf-8")) == text
+    assert report.filled(text := page.read_text()) == text
 
 
 def test_the_scorecard_matches_the_rows():
@@ -68,7 +68,7 @@ def test_the_scorecard_matches_the_rows():
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     examples, names = (
-        re.findall(r"```python\n(.*?)```", (store.ROOT / page).read_text(encoding="utf-8"), re.S),
+        re.findall(r"```python\n(.*?)```", (store.ROOT / page).read_text(), re.S),
         {},
     )
     exec("\n".join(examples), names)

@@ -8,6 +8,7 @@ from collections import Counter
 from functools import lru_cache
 
 import regex
+lazy from confusable_homoglyphs.confusables import confusables_data  # Unicode's list
 
 # Invisible characters. Joiners are spelling in Persian and Indic scripts, and build emoji, so there they stay.
 _JOINED = r"[\p{Arabic}\p{InCB=Linker}\p{Mn}\p{Extended_Pictographic}\p{Emoji_Modifier}]"
@@ -22,8 +23,6 @@ _ANY_OF_THOSE = regex.compile(r"\p{Default_Ignorable_Code_Point}|[^\P{Zs} ]|[^\P
 @lru_cache(maxsize=1)
 def look_alikes() -> dict[int, str]:
     """For `str.translate`: letters of other alphabets, and styled ones, to the ASCII letter that they imitate."""
-    from confusable_homoglyphs.confusables import confusables_data  # Unicode's list
-
     table = {}
     for letter in "abcdefghijklmnopqrstuvwxyzABCDEFGHJKLMNOPQRSTUVWXYZ":
         for twin in (entry["c"] for entry in confusables_data.get(letter, [])):

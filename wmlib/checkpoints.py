@@ -3,17 +3,15 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+lazy import pandas as pd
 
 from wmlib.progress import progress
 from wmlib.storage import load_tensors, save_tensors
 from wmlib.writer import seeded
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def describe(thing: Any) -> str:
@@ -43,9 +41,7 @@ class Run:
     def record(self, row: dict[str, float]) -> None:
         self.history.append({"iteration": len(self.history) + 1, **row, "seconds": self.seconds})
 
-    def table(self) -> "pd.DataFrame":
-        import pandas as pd  # only now: detectors import the recipes, and should start quickly
-
+    def table(self) -> pd.DataFrame:
         return pd.DataFrame(self.history)
 
     def save(self) -> None:
@@ -83,7 +79,7 @@ class Run:
         nn.utils.clip_grad_norm_(self.network.parameters(), max_grad_norm)
         self.optimizer.step()
 
-    def repeat(self, step: Callable[[int], dict[str, float]], steps: int, seed: int) -> "pd.DataFrame":
+    def repeat(self, step: Callable[[int], dict[str, float]], steps: int, seed: int) -> pd.DataFrame:
         """Take the steps that remain, each on its own random numbers, as the learning rate falls to 0."""
         for done in progress(range(len(self.history), steps), desc="training", unit="step"):
             self.optimizer.param_groups[0]["lr"] = self.optimizer.defaults["lr"] * (1 - done / steps)

@@ -15,7 +15,7 @@ from wmlib.corpora import KINDS, read_records, read_text
 from wmlib.tokenizer import GPT2
 
 KEY_VARIABLE = "WMLIB_KEY"
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -88,7 +88,7 @@ def _setting(assignment: str) -> tuple[str, Any]:
         return name, value
 
 
-def _scheme(args: argparse.Namespace, key: str) -> "wmlib.Scheme":
+def _scheme(args: argparse.Namespace, key: str) -> wmlib.Scheme:
     if args.settings:
         if args.scheme or args.set or args.alpha is not None:
             raise ValueError(
@@ -104,7 +104,7 @@ def _scheme(args: argparse.Namespace, key: str) -> "wmlib.Scheme":
     )
 
 
-def _message(args: argparse.Namespace, mark: "wmlib.Scheme") -> dict[str, Any]:
+def _message(args: argparse.Namespace, mark: wmlib.Scheme) -> dict[str, Any]:
     """The keyword for a message, if one was given."""
     given, carries = [m for m in (args.message, args.message_text) if m is not None], hasattr(mark, "bits")
     if given and not carries:
@@ -121,7 +121,7 @@ def _message(args: argparse.Namespace, mark: "wmlib.Scheme") -> dict[str, Any]:
         ) from None
 
 
-def _verdict(hit: "wmlib.Detection") -> Row:
+def _verdict(hit: wmlib.Detection) -> Row:
     """Messages are written in hexadecimal, because many JSON readers round large numbers."""
     row = hit.as_dict()
     if hit.best_guess is not None:
@@ -130,7 +130,7 @@ def _verdict(hit: "wmlib.Detection") -> Row:
     return row
 
 
-def _detect(args: argparse.Namespace, mark: "wmlib.Scheme", texts: list[str]) -> list[Row]:
+def _detect(args: argparse.Namespace, mark: wmlib.Scheme, texts: list[str]) -> list[Row]:
     return [*map(_verdict, mark.detect(texts, **_message(args, mark)))]
 
 
@@ -143,7 +143,7 @@ def _rewrite(args: argparse.Namespace, mark: Any, texts: list[str]) -> list[Row]
     ]
 
 
-def _generate(args: argparse.Namespace, mark: "wmlib.Scheme", prompts: list[str]) -> list[Row]:
+def _generate(args: argparse.Namespace, mark: wmlib.Scheme, prompts: list[str]) -> list[Row]:
     options = {name: vars(args)[name] for name in ("seed", "new_tokens", "temperature", "top_k")}
     options |= _message(args, mark)
     rewrites = hasattr(mark, "rewrite")  # then any model may write, and the cost is unknown

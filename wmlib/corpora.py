@@ -11,6 +11,9 @@ from importlib import resources
 from itertools import islice
 from pathlib import Path
 from typing import Any
+lazy from pydoc_data.topics import topics
+
+lazy import datasets
 
 STARTERS = ("news", "dialogue", "stories")
 KINDS = {".txt": "txt", ".jsonl": "jsonl", ".csv": "csv", ".tsv": "csv"}
@@ -36,7 +39,7 @@ class Corpus:
     def __len__(self) -> int:
         return len(self.prompts)
 
-    def __getitem__(self, rows: slice) -> "Corpus":
+    def __getitem__(self, rows: slice) -> Corpus:
         if not isinstance(rows, slice):
             raise TypeError("a Corpus takes a slice, as in corpus[:5]; for single prompts use corpus.prompts")
         texts = None if self.texts is None else self.texts[rows]
@@ -79,14 +82,12 @@ def load_corpus(source: str | Path, *, limit: int | None = None, column: str | N
 
 def articles() -> list[str]:
     """Sixteen short news reports, model-written and invented, for the schemes that rewrite."""
-    content = (resources.files("wmlib") / "prompts" / "articles.jsonl").read_text(encoding="utf-8")
+    content = (resources.files("wmlib") / "prompts" / "articles.jsonl").read_text()
     return [record["text"] for record in read_records(content, "jsonl", "text", source="articles")]
 
 
 def python_docs(words: int = 150) -> list[str]:
     """Distinct, non-overlapping passages of `words` words from Python's human-written reference manual."""
-    from pydoc_data.topics import topics
-
     if words < 1:
         raise ValueError(f"words must be at least 1, not {words}")
     # Whole sections recur under several topics, so repeated paragraphs go before the text is cut up.
@@ -213,7 +214,7 @@ def _split_document(document: str) -> dict[str, str]:
 
 def _file_records(source: str | Path, column: str | None) -> list[dict[str, str]]:
     if source in STARTERS:
-        kind, content = "jsonl", (resources.files("wmlib") / f"prompts/{source}.jsonl").read_text("utf-8")
+        kind, content = "jsonl", (resources.files("wmlib") / f"prompts/{source}.jsonl").read_text()
     elif (suffix := Path(source).suffix.lower()) in KINDS:
         kind, content = KINDS[suffix], read_text(source)
     else:
@@ -246,7 +247,6 @@ def _hub_records(name: str, column: str | None) -> Iterator[dict[str, str]]:
     column = column or usual
     if column is None:
         raise ValueError(f"hub:{name} needs column=, the name of the column that holds its documents")
-    import datasets
 
     for number, row in enumerate(datasets.load_dataset(name, config, split="train", streaming=True), 1):
         if column == usual == "utterances":

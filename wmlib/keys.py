@@ -21,7 +21,7 @@ STRIDE = 0x9E3779B97F4A7C15  # between the states of the SplitMix64 generator
 class Key:
     """A secret: a non-empty string, bytes or an integer. The key 7 and the key "7" are the same key."""
 
-    def __init__(self, secret: "str | bytes | int | Key | None") -> None:
+    def __init__(self, secret: str | bytes | int | Key | None) -> None:
         if isinstance(secret, Key):
             self._digest: bytes = secret._digest
             return

@@ -1,18 +1,24 @@
 """The writer that a real model feeds."""
 
-from os.path import commonprefix
 from typing import TYPE_CHECKING, Any
 
 import torch
+from rapidfuzz.distance import Prefix
 from torch import Tensor
 
 from wmlib.models import LanguageModel
 from wmlib.writer import Writer, project
+lazy from wmlib.speedups import allows_gaps
 
 if TYPE_CHECKING:
     from wmlib.sampling import Sampling
 
 PREFILL_TOKENS = 2048  # prompt tokens in one forward pass, which bounds the activations' memory
+
+
+def _shared_opening(prompts: list[tuple[int, ...]]) -> int:
+    """How many tokens all these prompts start with. Each keeps its last token to itself, to be continued."""
+    return min(Prefix.similarity(prompts[0], prompt[:-1]) for prompt in prompts)
 
 
 class LiveWriter(Writer):
@@ -23,7 +29,7 @@ class LiveWriter(Writer):
     _last_token: Tensor
 
     def __init__(
-        self, lm: LanguageModel, prompts: list[list[int]], seeds: Tensor, sampling: "Sampling"
+        self, lm: LanguageModel, prompts: list[list[int]], seeds: Tensor, sampling: Sampling
     ) -> None:
         ends = lm.end_tokens if sampling.stop_at_eos else []
         super().__init__(seeds, sampling.new_tokens, ends, sampling.keep_steps)
@@ -35,14 +41,10 @@ class LiveWriter(Writer):
 
     def _read_prompts(self, prompts: list[list[int]]) -> None:
         """Read an opening that all prompts share only once, and likewise each prompt that is repeated."""
-        from wmlib.speedups import allows_gaps  # it imports transformers, which a detector does without
-
         distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(map(tuple, prompts)))}
         width = max(map(len, distinct))
         self.cache, self._seen = self.lm.new_cache(width + self.length), 0
-        shared = (
-            len(commonprefix([p[:-1] for p in distinct])) if allows_gaps(self.lm.model, self.cache) else 0
-        )
+        shared = _shared_opening(list(distinct)) if allows_gaps(self.lm.model, self.cache) else 0
         gaps = torch.tensor([[width - len(prompt)] for prompt in distinct])  # the padding follows the opening
         columns = torch.arange(width + self.length)
         mask = ((columns < shared) | (columns >= shared + gaps)).long().to(self.lm.model.device)

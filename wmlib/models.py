@@ -1,6 +1,6 @@
 """Loading a causal language model onto the best device, at the quickest precision that it does well.
 
-transformers takes seconds to import and most detectors never need it, so it is imported only where it is used.
+transformers takes seconds to import and most detectors never need it, so it is imported lazily.
 """
 
 from dataclasses import dataclass
@@ -10,10 +10,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+lazy import transformers
+lazy from transformers.utils import logging
 
 from wmlib.packing import cpu_has_bfloat16, pack_linear_layers
 from wmlib.progress import progress
 from wmlib.tokenizer import GPT2, Tokenizer, from_pretrained, load_tokenizer
+lazy from wmlib import speedups
 
 CAUSAL = "AutoModelForCausalLM"
 
@@ -56,8 +59,6 @@ class LanguageModel:
 
     def new_cache(self, room: int | None = None) -> Any:
         """An empty key-value cache. It is quicker if it knows how many steps it needs `room` for."""
-        from wmlib import speedups
-
         return speedups.new_cache(self.model, room)
 
 
@@ -76,11 +77,6 @@ def load_network(
     kind: str, name: str | Path, device: str | torch.device | None = None, dtype: torch.dtype | None = None
 ) -> Any:
     """A network, by its transformers `Auto` class's name and its own. Its weights must be safetensors."""
-    import transformers
-    from transformers.utils import logging
-
-    from wmlib import speedups
-
     device = best_device() if device is None else torch.device(device)
     previous = logging.set_tqdm_hook(lambda _, args, options: progress(*args, **options))
     verbosity = logging.get_verbosity()

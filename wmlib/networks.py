@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -13,8 +13,6 @@ from wmlib.progress import progress
 from wmlib.tokenizer import load_tokenizer
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-Item = TypeVar("Item", bound=Sequence)
-Result = TypeVar("Result")
 
 
 @lru_cache(maxsize=4)
@@ -24,7 +22,7 @@ def network(kind: str, name: str, dtype: torch.dtype | None = None) -> tuple[Any
 
 
 @torch.no_grad()
-def in_batches(
+def in_batches[Item: Sequence, Result](
     run: Callable[[list[Item]], Sequence[Result]], items: Sequence[Item], size: int = 64
 ) -> list[Result]:
     """`run` over batches of items of like length, with the results back in the items' order."""

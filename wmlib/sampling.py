@@ -40,7 +40,7 @@ class Sampling:
             check_count("top_k", self.top_k)
 
     @classmethod
-    def of(cls, lm: LanguageModel, keywords: dict[str, Any]) -> "Sampling":
+    def of(cls, lm: LanguageModel, keywords: dict[str, Any]) -> Sampling:
         """The settings of a call to `generate`, whose likeliest slips are those of a transformers user."""
         if not isinstance(lm, LanguageModel):
             raise TypeError(

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import safetensors
 import safetensors.torch
@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, nn
 
 FORMAT = 1  # stored in every file; a later release reads every earlier format
-Network = TypeVar("Network", bound=nn.Module)
 
 
 def write_whole(path: str | Path, content: bytes) -> None:
@@ -83,7 +82,7 @@ def save_network(path: str | Path, kind: str, network: nn.Module, info: dict[str
     save_tensors(path, kind, {name: weight.half() for name, weight in network.state_dict().items()}, info)
 
 
-def restored(make: Callable[[], Network], weights: dict[str, Tensor]) -> Network:
+def restored[Network: nn.Module](make: Callable[[], Network], weights: dict[str, Tensor]) -> Network:
     """The network that `make` builds, with stored weights."""
     with torch.random.fork_rng(devices=[]):  # so that loading leaves the caller's generator alone
         network = make()

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import tokenizers
+lazy from huggingface_hub import try_to_load_from_cache
+lazy from transformers import AutoTokenizer
 
 GPT2 = "openai-community/gpt2"
 # About 5,000 characters, ending between two words. A long text takes half the time and memory in such parts.
@@ -19,8 +21,6 @@ class Tokenizer:
     """A private copy of a Hugging Face tokenizer that never pads or truncates, whoever else uses it."""
 
     def __init__(self, name: str, source: Any = None) -> None:
-        from huggingface_hub import try_to_load_from_cache  # not at the top, where `wmlib --help` would wait
-
         self.name = name
         if source is not None:
             self.source = source
@@ -36,8 +36,6 @@ class Tokenizer:
     @cached_property
     def source(self) -> Any:
         """The transformers tokenizer."""
-        from transformers import AutoTokenizer
-
         return from_pretrained(AutoTokenizer, self.name)
 
     def __repr__(self) -> str:

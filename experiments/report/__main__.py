@@ -3,7 +3,7 @@
 from experiments.report import PAGES, SCORECARD, filled, placement, reproduction, scorecard
 
 for page in PAGES:
-    page.write_text(filled(page.read_text(encoding="utf-8")), encoding="utf-8")
+    page.write_text(filled(page.read_text()))
 scorecard.lines().to_csv(SCORECARD, index=False)
 placement.light_figure()
 reproduction.large_figure()

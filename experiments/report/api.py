@@ -33,7 +33,7 @@ Definition = ast.FunctionDef | ast.ClassDef
 @cache
 def public_names() -> set[str]:
     """The names that the manual or the lessons use. The others are wmlib's own business, and may change."""
-    pages = [path.read_text(encoding="utf-8") for path in ROOT.glob("docs/*.md") if path.stem != "api"]
+    pages = [path.read_text() for path in ROOT.glob("docs/*.md") if path.stem != "api"]
     code = [span for page in pages for span in re.findall("`+([^`]+)`+", page)]
     cells = [cell for path in ROOT.glob("notebooks/*.ipynb") for cell in nbformat.read(path, 4).cells]
     code += [cell.source for cell in cells if cell.cell_type == "code"]
@@ -83,6 +83,6 @@ def reference() -> str:
     for title, names in MODULES.items():
         parts.append(f"## {title}")
         for name in names.split():
-            module = ast.parse((ROOT / "wmlib" / f"{name.replace('.', '/')}.py").read_text(encoding="utf-8"))
+            module = ast.parse((ROOT / "wmlib" / f"{name.replace('.', '/')}.py").read_text())
             parts += [f"### `wmlib.{name}`", summary(module), "\n".join(entries(module))]
     return "\n\n".join(parts)

@@ -21,7 +21,7 @@ def rows(name: str) -> pd.DataFrame:
 
 
 def settings(name: str) -> dict[str, Any]:
-    return json.loads((DATA / f"{name}.json").read_text(encoding="utf-8"))["settings"]
+    return json.loads((DATA / f"{name}.json").read_text())["settings"]
 
 
 def cell(estimate: Estimate | None, spec: str) -> str:

@@ -33,7 +33,7 @@ class Attacked(str):
     changed: float
 
     @classmethod
-    def of(cls, original: str, edited: str) -> "Attacked":
+    def of(cls, original: str, edited: str) -> Attacked:
         text = cls(edited)
         text.changed = share_changed(original, edited)
         return text

@@ -31,7 +31,7 @@ class Cache:
         try:
             tensors, info = load_tensors(path, "cached result")
             return tensors, info["value"]
-        except (FileNotFoundError, ValueError):  # missing or damaged
+        except FileNotFoundError, ValueError:  # missing or damaged
             tensors, value = compute()
             save_tensors(path, "cached result", tensors, {"value": value})
             return tensors, value

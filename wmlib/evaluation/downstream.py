@@ -19,7 +19,7 @@ from wmlib.networks import in_batches, network
 from wmlib.results import Generation
 from wmlib.tokenizer import GPT2, load_tokenizer
 
-Row = Mapping[str, Any]
+type Row = Mapping[str, Any]
 SOURCE_TOKENS = 400  # of a paragraph or article that go into a prompt
 READER = "deepset/roberta-base-squad2"
 CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"

@@ -23,9 +23,11 @@ from wmlib.schemes.base import Scheme, quietly
 from wmlib.schemes.multibit.base import Messenger
 from wmlib.storage import checksum
 
-Attack = Callable[..., Sequence[str]]  # called as attack(texts, seed=...), with mark= too if it takes that
-Metric = Callable[..., Mapping[str, Sequence[float]]]  # metric(texts), with twins too if it takes that
-Similarity = Callable[[list[str], list[str]], Sequence[float]]
+type Attack = Callable[
+    ..., Sequence[str]
+]  # called as attack(texts, seed=...), with mark= too if it takes that
+type Metric = Callable[..., Mapping[str, Sequence[float]]]  # metric(texts), with twins too if it takes that
+type Similarity = Callable[[list[str], list[str]], Sequence[float]]
 
 
 @dataclass

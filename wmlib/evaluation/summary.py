@@ -8,7 +8,7 @@ import pandas as pd
 from wmlib.evaluation.judge import perplexity_rise
 from wmlib.evaluation.metrics import Estimate, auroc, mean, rate, share_of_bits, tpr_at_fpr
 
-By = str | Sequence[Any]  # what `DataFrame.groupby` takes: column names, or series such as `pd.cut(...)`
+type By = str | Sequence[Any]  # what `DataFrame.groupby` takes: column names, or series such as `pd.cut(...)`
 
 
 def _per_group(rows: pd.DataFrame, by: By, describe: Callable[[pd.DataFrame], dict[str, Estimate]]) -> Any:

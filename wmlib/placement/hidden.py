@@ -75,7 +75,7 @@ class Hidden(Carrier):
         save_tensors(path, "hidden carrier", tensors, {"fingerprint": self.fingerprint, "notes": notes})
 
     @classmethod
-    def load(cls, path: str | Path, layer: int | None = None) -> "Hidden":
+    def load(cls, path: str | Path, layer: int | None = None) -> Hidden:
         tensors, info = load_tensors(path, "hidden carrier")
         return cls(tensors["codes"], tensors["projections"], info["fingerprint"], layer)
 

@@ -41,7 +41,7 @@ class Goals:
     thresholds: Tensor  # (B, T + 1) the least significant total for each number of scored tokens
 
     @classmethod
-    def of(cls, goals: Sequence[Goal], null: Null, length: int) -> "Goals":
+    def of(cls, goals: Sequence[Goal], null: Null, length: int) -> Goals:
         alpha, edits, worth = torch.tensor([[g.alpha, g.edits, g.worth] for g in goals]).T
         bars = np.stack([thresholds(null, length, goal.alpha) for goal in goals])
         return cls(alpha, edits, worth, torch.from_numpy(bars).float())
@@ -71,7 +71,7 @@ class State:
         return torch.special.entr(self.probs).sum(-1)
 
 
-Placement = Callable[[State], Tensor | float]  # a strength in [0, 1] for each text (B,), or one for all
+type Placement = Callable[[State], Tensor | float]  # a strength in [0, 1] for each text (B,), or one for all
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ class Traces:
         texts, length = self.tokens.shape
         return f"Traces({texts} texts of {length} tokens, {checksum({'tokens': self.tokens})})"
 
-    def __getitem__(self, texts: slice) -> "Traces":
+    def __getitem__(self, texts: slice) -> Traces:
         return Traces(
             self.tokens[texts], self.candidates[texts], self.probs[texts], self.hidden[texts], self.embeddings
         )
@@ -65,7 +65,7 @@ class Traces:
         save_tensors(path, "traces", vars(self), {})
 
     @classmethod
-    def load(cls, path: str | Path) -> "Traces":
+    def load(cls, path: str | Path) -> Traces:
         return cls(**load_tensors(path, "traces")[0])
 
 

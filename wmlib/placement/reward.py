@@ -13,7 +13,7 @@ from wmlib.placement.mdp import Episode
 from wmlib.results import kept
 from wmlib.writer import random_seeds
 
-Reward = Callable[[Episode], Tensor]
+type Reward = Callable[[Episode], Tensor]
 
 
 def perplexity_change(episode: Episode) -> Tensor:

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
+lazy import pandas as pd
 
 from wmlib.checkpoints import Run, describe
 from wmlib.keys import Key
@@ -19,9 +20,6 @@ from wmlib.placement.reward import Reward
 from wmlib.placement.team import ALONE, Team
 from wmlib.progress import progress
 from wmlib.writer import random_seeds, seeded
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -93,7 +91,7 @@ def train(
     checkpoint: str | Path | None = None,
     minutes: float = torch.inf,
     accelerator: Any = None,
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """Train `policy` in place, and return a row of diagnostics for each iteration.
 
     Training ends after `ppo.iterations`, after `minutes`, or when the reward on `validation` (by default,

@@ -93,5 +93,5 @@ class KTH(Scheme):
         starts = {*range(0, len(tokens) - size, size // 2), max(len(tokens) - size, 0)}
         blocks = (keys.uniforms(cycle, tokens[start : start + size, None]) for start in starts)
         log_sums = [align(likelihood_ratio(u.numpy())) for u in blocks]
-        log_sum = np.logaddexp.reduce(log_sums) - math.log(len(starts))
+        log_sum = float(np.logaddexp.reduce(log_sums)) - math.log(len(starts))
         return p_of_evidence(log_sum), len(tokens), log_sum

@@ -60,7 +60,7 @@ def _mark(mark: Scheme, length: int, inbox: SimpleQueue, outbox: SimpleQueue) ->
 class WatermarkProcessor(LogitsProcessor):
     """For one call of `generate`. It must come after temperature and truncation, where `Watermarking` puts it."""
 
-    def __init__(self, config: "Watermarking") -> None:
+    def __init__(self, config: Watermarking) -> None:
         self.config = config
         self.seen: Tensor | None = None
         self.inbox, self.outbox = SimpleQueue[Any](), SimpleQueue[Any]()
@@ -99,7 +99,7 @@ class Watermarking(BaseWatermarkingConfig):
             raise ValueError(f"{mark.name} {'needs a' if message is None else 'carries no'} message")
         self.mark, self.new_tokens, self.message = mark, new_tokens, message
 
-    def __deepcopy__(self, memo: dict) -> "Watermarking":
+    def __deepcopy__(self, memo: dict) -> Watermarking:
         return self  # `generate` copies its settings, and this has no state
 
     def to_dict(self) -> dict[str, Any]:

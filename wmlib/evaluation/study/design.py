@@ -69,7 +69,7 @@ class Study:
         return [folder / f"{rater}.xlsx" for rater in pairs]
 
     @classmethod
-    def load(cls, key: str | Path) -> "Study":
+    def load(cls, key: str | Path) -> Study:
         info = unstamp("study", Path(key).read_bytes(), key)
         return cls(trials=[Trial(*trial) for trial in info.pop("trials")], **info)
 

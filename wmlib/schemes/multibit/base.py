@@ -15,7 +15,7 @@ from wmlib.checks import as_strings, check_count
 from wmlib.results import Detection
 from wmlib.schemes.base import Scheme
 
-Message = int | bytes | str
+type Message = int | bytes | str
 CONFIDENCE = 0.995  # that `message` needs: half of the 1% that may be wrong is kept in reserve
 
 

@@ -25,7 +25,7 @@ from wmlib.writer import Writer
 
 CHUNK = 2**17  # messages scored at a time, which the processor's cache can hold
 MOST_LOOKUPS = 2**36  # tokens times messages in one search: a few minutes
-Scorer = Callable[[int, int], NDArray]  # the totals of `count` messages from `start`
+type Scorer = Callable[[int, int], NDArray]  # the totals of `count` messages from `start`
 
 
 class Enumeration(MessageScheme):

@@ -19,7 +19,7 @@ class Code:
     width: int
 
     @classmethod
-    def for_bits(cls, bits: int) -> "Code":
+    def for_bits(cls, bits: int) -> Code:
         """The shortest code with a rate of at least 0.6 and symbols of up to 8 bits, padded only if it must be.
 
         >>> [(code.data + 2, code.data, code.width) for code in map(Code.for_bits, (12, 16, 20, 24, 32))]

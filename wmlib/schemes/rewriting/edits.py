@@ -14,7 +14,7 @@ class Edit(NamedTuple):
     text: str
     loss: float = 0.0  # of meaning: 1 less its similarity to what it replaces
 
-    def overlaps(self, other: "Edit") -> bool:
+    def overlaps(self, other: Edit) -> bool:
         return self.start < other.end and other.start < self.end
 
 

@@ -6,9 +6,9 @@ They hold names, numbers and negations fixed, and the meaning near. They cannot 
 from collections import Counter
 from collections.abc import Sequence
 from itertools import product
-from os.path import commonprefix
 
 import regex
+from rapidfuzz.distance import Prefix
 
 from wmlib.networks import embed
 from wmlib.schemes.rewriting.vocabulary import NEGATIONS, NUMBER_WORDS, OPENERS, OPPOSITES, is_ordinary
@@ -118,7 +118,7 @@ def is_variant(word: str, other: str) -> bool:
     >>> is_variant("big", "large")
     False
     """
-    stem = len(commonprefix([word, other]))
+    stem = Prefix.similarity(word, other)
     same_stem = stem >= max(3, min(len(word), len(other)) - 2)
     return (
         same_stem

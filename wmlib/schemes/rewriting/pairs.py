@@ -44,7 +44,7 @@ class Pair(NamedTuple):
         return Edit(self.part, self.part + 1, " " + self.partner)
 
 
-Finder = Callable[[MaskedModel, list[str]], list[list[Pair]]]
+type Finder = Callable[[MaskedModel, list[str]], list[list[Pair]]]
 
 
 def _ids(pairs: list[Pair]) -> Tensor:

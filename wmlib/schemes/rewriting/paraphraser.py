@@ -47,7 +47,7 @@ EXAMPLES = (
 
 SHOWN = "".join(f"Original: {before}\nRewritten: {after}\n\n" for before, after in EXAMPLES)
 OPENING, LEAD_IN = f"{TASK}\n\n{SHOWN}Original:", "\nRewritten:"
-Steer = Callable[[Writer], object]
+type Steer = Callable[[Writer], object]
 
 
 @lru_cache(maxsize=2)

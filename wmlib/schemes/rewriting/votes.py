@@ -60,7 +60,8 @@ class VoteScheme(RewritingScheme):
 
     def decode(self, tokens: Tensor, claim: int | None = None) -> Decoding:
         ids, leans = self.votes(self.tokenizer.decode(tokens.tolist()))
-        first = np.unique(ids.numpy(), return_index=True)[1]  # a repeated id would toss the same coin again
+        # A repeated id would toss the same coin again.
+        first = torch.from_numpy(np.unique(ids.numpy(), return_index=True)[1])
         ids, leans = ids[first], leans[first]
         cast = (
             (leans.sign() * leans.abs().ceil().clamp(max=HEAVIEST) * (1 - 2 * self.coins(ids))).long().numpy()
