@@ -6,10 +6,11 @@ from wmlib.evaluation.downstream import CLASSIFIER, READER
 from wmlib.evaluation.judge import GPT2_MEDIUM
 from wmlib.masked import DISTILROBERTA, ROBERTA
 from wmlib.networks import MINILM
+from wmlib.schemes.rewriting.meaning import NLI
 from wmlib.schemes.rewriting.paraphraser import SMOL
 from wmlib.tokenizer import GPT2
 
-MODELS = [GPT2, GPT2_MEDIUM, MINILM, SMOL, ROBERTA, DISTILROBERTA, READER, CLASSIFIER]
+MODELS = [GPT2, GPT2_MEDIUM, MINILM, NLI, SMOL, ROBERTA, DISTILROBERTA, READER, CLASSIFIER]
 MODELS += ["distilbert/distilgpt2", "google-t5/t5-small", "google/flan-t5-base"]
 MODELS += ["HuggingFaceTB/SmolLM2-135M-Instruct"]
 FILES = [

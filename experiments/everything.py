@@ -30,6 +30,7 @@ if __name__ == "__main__":
     options = {
         "metrics": [overlap],
         "keep_steps": False,
+        "search": True,
         "keys": store.KEYS[:1],
         "new_tokens": SETTINGS["length"],
     }

@@ -124,7 +124,9 @@ if __name__ == "__main__":
 
     def run(label: str, n: int, *attacks: Any, **more: Any) -> pd.DataFrame:
         lm, corpus = shared_model(CELLS[label].get("tokenizer", GPT2)), store.prompts(args, n)
-        return store.run_in_fifties(lm, {label: schemes[label]}, corpus, *attacks, new_tokens=LENGTH, **more)
+        return store.run_in_fifties(
+            lm, {label: schemes[label]}, corpus, *attacks, new_tokens=LENGTH, search=True, **more
+        )
 
     for label, mark in schemes.items():
         tables.append(rows := cell(label, mark, partial(run, label), args.texts))

@@ -13,7 +13,6 @@ from experiments import store
 from experiments.excerpts import STORE, add_corpus, excerpts, read_ahead
 from wmlib.models import LanguageModel
 from wmlib.packing import cpu_has_bfloat16
-from wmlib.schemes.base import quietly
 from wmlib.writer import seeded
 
 SETTINGS = {
@@ -57,8 +56,7 @@ if __name__ == "__main__":
     originals, rows = [*excerpts(args.corpus, SETTINGS["texts"]).values()], []
     mark = wmlib.scheme("waterfall", store.KEYS[0], context=1)  # a model repeats two words sooner than three
     read_ahead(mark.paraphraser, originals)
-    with quietly():
-        marked = [one.text for one in mark.rewrite(originals, message=SETTINGS["message"], seed=0)]
+    marked = [one.text for one in mark.attempt(originals, message=SETTINGS["message"], seed=0)]
     prompts = [" ".join(text.split()[:6]) for text in originals]  # unmarked, and never scored
     for name, texts in {"marked text": marked, "the originals": originals}.items():
         written = STORE.value((SETTINGS, texts, prompts), partial(outputs, texts, prompts))

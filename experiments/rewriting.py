@@ -1,11 +1,11 @@
-"""Every scheme that rewrites, on human texts of about 128 tokens and on documents of four. About 35 minutes."""
+"""Every scheme that rewrites, on human texts of about 128 tokens and on documents of 16. About an hour."""
 
 import random
 import timeit
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
-from itertools import product
+from itertools import batched, product
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from wmlib.evaluation.harness import verdicts
 from wmlib.evaluation.networks import similarity
 from wmlib.evaluation.rewriting import back_translate, paraphrase, synonyms
 from wmlib.masked import ROBERTA, whole_words
-from wmlib.schemes.base import quietly
+from wmlib.schemes.catalogue import REWRITING
 from wmlib.schemes.multibit.base import Messenger
 from wmlib.schemes.rewriting.borrowed import GREEN, RACE, BitPerSentence, Borrowed
 from wmlib.schemes.rewriting.leash import MOST_DOUBT
@@ -34,7 +34,8 @@ from wmlib.writer import seeded
 SETTINGS = {
     "texts": 100,
     "attacked": 60,
-    "joined": 4,
+    "documents": 20,
+    "joined": 16,
     "kappas": [0, 1, 2, 4, 6, 10],
     "fresh keys": 20,
     "seed": 0,
@@ -109,22 +110,30 @@ def messages(mark: wmlib.Scheme, count: int, seed: int | str) -> list[Any]:
     return [draw(mark.bits) if isinstance(mark, Messenger) else None for _ in range(count)]
 
 
+def rewritten(mark: Any, originals: list[str], sent: list[Any], seed: int) -> pd.DataFrame:
+    """Each text's rewrite, however faint its mark."""
+
+    def rewrite() -> list[dict[str, Any]]:
+        out = mark.attempt(originals, message=None if sent[0] is None else sent, seed=seed)
+        alike = similarity(originals, [one.text for one in out])
+        return [vars(one) | {"similarity": cosine} for one, cosine in zip(out, alike)]
+
+    return pd.DataFrame(STORE.value(("marked", mark, originals, sent, seed), rewrite))
+
+
+def long_documents(corpus: str) -> dict[str, str]:
+    """Runs of `joined` texts, by the id of the first. The paraphraser has read them."""
+    size = SETTINGS["joined"]
+    texts = excerpts(corpus, SETTINGS["documents"] * size)
+    read_ahead(Paraphraser(), [*texts.values()])
+    return {ids[0]: "\n\n".join(texts[id_] for id_ in ids) for ids in batched(texts, size, strict=False)}
+
+
 def measured(mark: wmlib.Scheme, texts: dict[str, str], tried: dict[str, Callable]) -> Iterator[pd.DataFrame]:
     for number, start in enumerate(range(0, len(texts), BATCH)):
         ids, originals = (list(part)[start : start + BATCH] for part in (texts, texts.values()))
         keyed, sent = mark.with_key(store.KEYS[number % 4]), messages(mark, len(ids), number)
-
-        def rewrite(
-            keyed: Any = keyed, originals: list[str] = originals, sent: Any = sent, seed: int = number
-        ) -> Any:
-            with quietly():
-                out = keyed.rewrite(originals, message=None if sent[0] is None else sent, seed=seed)
-            return [
-                vars(one) | {"similarity": s}
-                for one, s in zip(out, similarity(originals, [o.text for o in out]))
-            ]
-
-        written = pd.DataFrame(STORE.value(("marked", keyed, originals, sent), rewrite))
+        written = rewritten(keyed, originals, sent, number)
         about = written[["passages", "unchanged", "similarity"]].assign(
             similarity_changed=written.similarities.map(lambda some: np.mean(some) if some else np.nan),
             changed=[*map(attacks.share_changed, originals, written.text)],
@@ -158,7 +167,7 @@ def controls(mark: Any, texts: dict[str, str]) -> pd.DataFrame:
 
 def timings(mark: Any, text: str) -> dict[str, float]:
     """Seconds to verify one text, and to find its owner among 10,000 IDs with no message given."""
-    marked, ids = mark.rewrite(text, message=7, seed=0)[0].text, [*range(9_999), store.KEYS[0]]
+    marked, ids = mark.attempt(text, message=7, seed=0)[0].text, [*range(9_999), store.KEYS[0]]
     works = {
         "verify": partial(mark.detect, text[: len(text) // SETTINGS["joined"]], message=7),
         "identify": partial(mark.identify, marked, ids),
@@ -174,12 +183,7 @@ if __name__ == "__main__":
     parser = add_corpus(store.options(__doc__, corpus=False))
     parser.add_argument("--quick", action="store_true", help="leave out translation and paraphrase")
     args = parser.parse_args()
-    texts, size, tables = excerpts(args.corpus, SETTINGS["texts"]), SETTINGS["joined"], []
-    ids = list(texts)
-    documents = {
-        ids[i]: "\n\n".join(texts[id_] for id_ in ids[i : i + size]) for i in range(0, len(ids), size)
-    }
-    read_ahead(Paraphraser(), [*texts.values()])
+    texts, documents, tables = excerpts(args.corpus, SETTINGS["texts"]), long_documents(args.corpus), []
     arms = main_arms()
     for name, mark in (arms | other_arms()).items():
         baseline = name in ("m-bit", "p-nlw")
@@ -193,7 +197,7 @@ if __name__ == "__main__":
         parts = [rows.assign(long=False) for rows in measured(mark, some, tried)]
         if name in arms or name in ("remark, 4 bits", "waterfall, context 1"):
             parts += [controls(mark, some).assign(long=False)]
-        if name in arms:
+        if name in (*REWRITING, "KGW, zero-bit"):
             parts += [
                 rows.assign(long=True) for rows in (*measured(mark, documents, {}), controls(mark, documents))
             ]
@@ -208,7 +212,7 @@ if __name__ == "__main__":
             .to_string(),
             flush=True,
         )
-    seconds = timings(arms["waterfall"], documents[ids[0]])
+    seconds = timings(arms["waterfall"], next(iter(documents.values())))
     store.save(
         args, "rewriting", pd.concat(tables), schemes=arms, weights=WEIGHTS, seconds=seconds, **SETTINGS
     )

@@ -80,8 +80,17 @@ def save(
 def run(
     lm: LanguageModel, schemes: Mapping[str, wmlib.Scheme], corpus: Corpus, *args: Any, **more: Any
 ) -> pd.DataFrame:
-    """`compare` as the experiments use it: cached, at a forced length, with the evaluation keys in turn."""
-    defaults = {"keys": KEYS, "controls": False, "stop_at_eos": False, "cache": CACHE / "wmlib"}
+    """`compare` as the experiments use it: cached, at a forced length, with the evaluation keys in turn.
+
+    Unless asked to `search`, it tests each whole text as it stands, as the papers do.
+    """
+    defaults = {
+        "keys": KEYS,
+        "controls": False,
+        "search": False,
+        "stop_at_eos": False,
+        "cache": CACHE / "wmlib",
+    }
     return compare(lm, schemes, corpus, *args, **defaults | more)
 
 

@@ -5,6 +5,7 @@ For a larger backbone on a GPU, which writes freely:
 """
 
 from dataclasses import asdict, replace
+from pathlib import Path
 
 from experiments import store
 from experiments.excerpts import add_corpus, excerpts, read_ahead
@@ -29,7 +30,7 @@ if __name__ == "__main__":
     parser.add_argument("--no-leash", dest="leash", action="store_false")
     parser.add_argument("--texts", type=int, default=SETTINGS["texts"])
     parser.add_argument("--advt", action="store_true", help="let the classifier train on perturbed sentences")
-    parser.add_argument("--out", help="a file for the weights, in place of the shipped ones")
+    parser.add_argument("--out", type=Path, required=True, help="a file for the weights")
     args = parser.parse_args()
     texts = [*excerpts(args.corpus, args.texts).values()]
     paraphraser = Paraphraser(args.model, args.leash, MOST_DOUBT)
@@ -41,12 +42,12 @@ if __name__ == "__main__":
         paraphraser, [p for text in texts for p in passages(text)], settings, checkpoint=checkpoint
     )
     save_network(
-        args.out or WEIGHTS / f"{name}.safetensors",
+        args.out,
         "paraphrasers",
         styles,
         {"paraphraser": asdict(paraphraser)},
     )
-    if not args.out:
+    if args.out.resolve() == (WEIGHTS / f"{name}.safetensors").resolve():
         made = SETTINGS | {"texts": len(texts), "paraphraser": paraphraser}
         store.save(
             args, f"training-{name}", history.groupby(history.index // 10).mean(), weights=(name,), **made

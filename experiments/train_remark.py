@@ -4,6 +4,7 @@ For a larger backbone on a GPU: --model FacebookAI/roberta-large --texts 20000 -
 """
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
@@ -37,14 +38,14 @@ if __name__ == "__main__":
     parser.add_argument("--model", default=ROBERTA)
     parser.add_argument("--texts", type=int, default=SETTINGS["texts"])
     parser.add_argument("--steps", type=int, default=RemarkTraining.steps)
-    parser.add_argument("--out", default=WEIGHTS / "remark.safetensors")
+    parser.add_argument("--out", type=Path, required=True, help="a file for the weights")
     args = parser.parse_args()
     texts, settings = [*excerpts(args.corpus, args.texts).values()], RemarkTraining(args.steps)
     checkpoint = store.CACHE / f"remark-{store.digest(args.model, texts, settings)}.checkpoint"
     data, words = cached_blocks(args.model, texts), whole_words(load_tokenizer(args.model))
     network, history = train_remark(data, len(words), settings, checkpoint=checkpoint)
     save_network(args.out, "remark", network, {"model": args.model})
-    if args.out == parser.get_default("out"):
+    if args.out.resolve() == (WEIGHTS / "remark.safetensors").resolve():
         made = {"training": settings, "texts": len(texts), "model": args.model, "seed": 0}
         store.save(
             args, "training-remark", history.groupby(history.index // 20).mean(), weights=("remark",), **made

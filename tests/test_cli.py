@@ -2,13 +2,15 @@ import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import wmlib
 from wmlib.cli import main
-from wmlib.corpora import articles
+from wmlib.corpora import articles, python_docs
 
+STORED = json.loads((Path(__file__).parent / "stored" / "texts.json").read_text())
 TEXT = " A first paragraph, with a comma.\n\nAnd a second one; it runs on for a few more words."
 
 
@@ -46,14 +48,15 @@ def test_generate_pipes_into_detect(run):
         ("windows.TXT", "\ufeff" + TEXT.replace("\n", "\r\n") + "\r\n"),
         ("notes.md", TEXT + "\n"),
         ("rows.jsonl", json.dumps({"Text": TEXT})),
+        ("array.json", json.dumps([{"text": TEXT}], indent=2)),
+        ("strings.json", json.dumps([TEXT])),
         ("sheet.csv", f'id;TEXT\r\n7;"{TEXT}"\r\n'),
     ],
 )
 def test_every_kind_of_input_gives_the_same_verdict(run, tmp_path, name, content):
     (expected,) = wmlib.scheme("guided", "from the environment").detect(TEXT)
     (tmp_path / name).write_bytes(content.encode())
-    piped = ["--format", "csv"] if name.endswith("csv") else []
-    for (row,) in (run("detect", tmp_path / name), run("detect", *piped, stdin=content.encode())):
+    for (row,) in (run("detect", tmp_path / name), run("detect", stdin=content.encode())):
         assert (row["p_value"], row["n_scored"]) == (expected.p_value, expected.n_scored)
 
 
@@ -74,6 +77,10 @@ def test_saved_settings(run, tmp_path):
         (["detect", "--set", "key=1"], b"x", "--key"),
         (["detect", "--settings", "s.json", "--alpha", "0.1"], b"x", "one or the other"),
         (["generate"], b"\n", "the input is empty"),
+        (["detect"], b"", "the input is empty"),
+        (["detect"], b"text\nOne.\nTwo.", "pass --format csv or txt"),
+        (["detect"], b"id,body\n1,One.", "no header row with a column named 'text'"),
+        (["locate", "--scheme", "mpac", "--message", "1"], b"x", "to test a claim, use detect"),
         (["generate"], b" word" * 1000, "prompt 0 is too long"),
     ],
     ids=lambda value: str(value)[:30],
@@ -90,7 +97,7 @@ def test_a_missing_key_is_named(run, monkeypatch):
 
 
 def test_importing_and_help_do_not_load_torch():
-    code = "import sys, wmlib.cli; wmlib.cli._parser().format_help(); sys.exit('torch' in sys.modules)"
+    code = "import sys, wmlib.cli; wmlib.cli.options.parser().format_help(); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
@@ -117,9 +124,78 @@ def test_a_message_goes_in_and_comes_out(run, monkeypatch):
 
 
 def test_rewrite_pipes_into_detect(run):
-    text, options = "\n\n".join(articles()[:3]), ["--scheme", "remark", "--message", "0xA5"]
+    text, options = "\n\n".join(articles()[:8]), ["--scheme", "remark", "--set", "bits=4", "--message", "0xA"]
     (row,) = run("rewrite", *options, "--seed", 0, stdin=text.encode())
-    assert row["unchanged"] < row["passages"] == 18 and row["text"].count("\n\n") == 2
+    assert row["unchanged"] < row["passages"] and row["text"].count("\n\n") == 7
     assert run("detect", *options, stdin=json.dumps(row).encode())[0]["detected"]
     with pytest.raises(SystemExit, match="only as a model writes it"):
         run("rewrite", "--scheme", "greenlist", stdin=b"A text.")
+
+
+@pytest.mark.parametrize(
+    "piped", ['["One.", "Two."]', '[{"text": "One."}, {"text": "Two."}]', "id,text\n1,One.\n2,Two."]
+)
+def test_a_piped_table_gets_a_verdict_for_each_row(run, piped):
+    assert [row["id"] for row in run("detect", stdin=piped.encode())] == ["1", "2"]
+
+
+def test_detect_and_locate_say_where_a_passage_is(run):
+    marked, human = STORED["guided"]["text"], python_docs(500)
+    document = f"{human[0]}{marked} {human[1]}"
+    (span,) = run("locate", "--key", "stored", stdin=document.encode())
+    (hit,) = run("detect", "--key", "stored", stdin=document.encode())
+    for found in (hit, span, *span["passages"]):
+        assert found["detected"]
+        assert (found["start"], found["end"]) == pytest.approx(
+            (len(human[0]), len(human[0] + marked)), abs=150
+        )
+
+
+def test_ctrl_c_keeps_the_finished_rows(run, monkeypatch, capsys):
+    detect = wmlib.Scheme.detect
+
+    def interrupted(mark, texts):
+        if "last" in texts:
+            raise KeyboardInterrupt
+        return detect(mark, texts)
+
+    monkeypatch.setattr(wmlib.Scheme, "detect", interrupted)
+    with pytest.raises(SystemExit, match="130"):
+        run("detect", stdin=b'["first", "last"]')
+    assert json.loads(capsys.readouterr().out)["id"] == "1"
+
+
+def test_a_closed_pipe_ends_the_command_quietly():
+    command = [sys.executable, "-c", "from wmlib.cli import main; main()", "detect", "--key", "k"]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as child:
+        child.stdout.close()
+        assert child.communicate(b"A text.")[1] == b"" and child.returncode == 141
+
+
+@pytest.mark.parametrize(
+    "argv",
+    [
+        ["detect", "--key", "hunter", "twotwo"],
+        ["--key", "hunter", "detect"],
+        ["detect", "--key", "hunter", "--scheme", "hunter"],
+        ["detect", "--kye=hunter"],
+        ["detect", "--set", "key=hunter"],
+        ["generate", "--seed", "hunter"],
+    ],
+    ids=" ".join,
+)
+def test_no_error_shows_the_key(run, capsys, argv):
+    with pytest.raises(SystemExit) as error:
+        run(*argv, stdin=b"x")
+    said = f"{error.value} {capsys.readouterr().err}"
+    assert "error" in said and "hunter" not in said and "twotwo" not in said
+
+
+def test_a_line_end_is_no_part_of_the_key_yet_a_text_marked_with_one_is_found(run, monkeypatch, gpt2):
+    monkeypatch.setenv("WMLIB_KEY", "k\r")
+    (row,) = run("generate", "--scheme", "gumbel", "--new-tokens", 60, "--seed", 0, stdin=b"On Monday the")
+    assert wmlib.scheme("gumbel", "k").detect(row["text"])[0].detected
+    (stored,) = wmlib.scheme("gumbel", "k\r").generate(gpt2, "On Monday the", new_tokens=60, seed=0)
+    assert run("detect", "--scheme", "gumbel", stdin=stored.text.encode())[0]["detected"]

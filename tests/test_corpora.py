@@ -1,10 +1,10 @@
 import json
-import sys
 from types import SimpleNamespace
 
 import pytest
 
-from wmlib.corpora import Corpus, load_corpus, python_docs, read_records, read_text
+from wmlib.corpora import Corpus, load_corpus, python_docs
+from wmlib.records import read_records, read_text
 
 OPENING = "  ".join(f"w{i}" for i in range(30))
 REST = "\nand the rest."
@@ -28,7 +28,7 @@ def hub(monkeypatch):
         fake.calls.append((args, kwargs))
         return iter(fake.rows)
 
-    monkeypatch.setitem(sys.modules, "datasets", SimpleNamespace(load_dataset=load_dataset))
+    monkeypatch.setattr("wmlib.corpora.datasets", SimpleNamespace(load_dataset=load_dataset))
     return fake
 
 
@@ -109,7 +109,8 @@ def test_records_keep_their_values():
         ("a.csv", "id,body\n1,a\n", "no header row.*column="),
         ("a.csv", "id,prompt\nx,\n", "id x is empty"),
         ("a.jsonl", '{"prompt": "a"}\n{"prompt"', "line 2: invalid JSON"),
-        ("a.jsonl", '["a"]', "line 1: expected one object"),
+        ("a.jsonl", '[["a"]]', "record 1: expected one object"),
+        ("a.json", '["a",\n"b"', "line 2: invalid JSON"),
         ("a.jsonl", '{"text": "a"}\n{"prompt": "b", "text": "c"}', "line 1: no string.*'prompt'"),
         ("a.txt", "\n", "holds no prompts"),
         ("a.txt", "Café au lait".encode("cp1252"), "a.txt.*save it as UTF-8"),
@@ -169,5 +170,5 @@ def test_python_docs(monkeypatch):
     passages = python_docs()
     assert len(passages) == len(set(passages)) > 100
     assert {len(passage.split(" ")) for passage in passages} == {150}
-    monkeypatch.setattr("pydoc_data.topics.topics", {"x": "a  b\nc\n\nd", "y": "a b c\n\na b e"})
+    monkeypatch.setattr("wmlib.corpora.topics", {"x": "a  b\nc\n\nd", "y": "a b c\n\na b e"})
     assert python_docs(2) == ["a b", "c d"]

@@ -1,3 +1,4 @@
+import importlib
 import subprocess
 import sys
 from functools import partial
@@ -7,10 +8,12 @@ import pytest
 import torch
 
 import wmlib
+from wmlib.corpora import Corpus
 from wmlib.evaluation import harness
 from wmlib.evaluation.attacks import delete_highest, delete_words
 from wmlib.evaluation.harness import compare
 from wmlib.evaluation.judge import Judge
+from wmlib.evaluation.summary import against_twins
 from wmlib.live import LiveWriter
 
 CORPUS = wmlib.load_corpus("news", limit=6)
@@ -38,7 +41,7 @@ def test_a_row_for_each_scheme_attack_and_text(tiny):
     attacks = {
         "half": partial(delete_words, rate=0.5),
         "aimed": delete_highest,
-        "own": lambda texts, seed: texts,
+        "own": lambda texts: texts,
     }
     table = compare(tiny, schemes, CORPUS, attacks, keys=["x", "y"], new_tokens=20, cache=None)
     assert len(table) == 2 * 6 * 5 and not table.duplicated(["scheme", "attack", "marked", "id"]).any()
@@ -132,3 +135,43 @@ def test_a_model_that_judges_itself_gives_the_closed_forms(tiny, run):
     table = run(metrics=[judge], controls=True)
     assert (table[~table.marked].nll_rise == 0).all() and (table[table.marked].nll_rise != 0).all()
     pd.testing.assert_frame_equal(run(metrics=[judge], controls=True), table)
+
+
+def test_an_edit_to_an_imported_module_or_to_what_it_imports_is_recomputed(run, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    for ending, join in [("one", "t + ENDING"), ("two", "t + ENDING"), ("two", "t + ENDING * 2")]:
+        (tmp_path / "my_endings.py").write_text(f"ENDING = {ending!r}")
+        (tmp_path / "my_attacks.py").write_text(
+            f"def attack(texts):\n    from my_endings import ENDING\n    return [{join} for t in texts]"
+        )
+        for name in ("my_endings", "my_attacks"):
+            sys.modules.pop(name, None)
+        importlib.invalidate_caches()
+        table = run(attacks={"mine": importlib.import_module("my_attacks").attack}).groupby("attack").text
+        added = ending * (1 + join.count("2"))
+        assert list(table.get_group("mine")) == [text + added for text in table.get_group("none")]
+
+
+def test_an_edit_to_wmlib_is_recomputed(run, batches, tmp_path, monkeypatch):
+    monkeypatch.setattr("wmlib.digests.PACKAGE", tmp_path)
+    for source, made in [("a = 1", 2), ("a = 1", 2), ("a = 2", 4)]:
+        (tmp_path / "module.py").write_text(source)
+        run()
+        assert len(batches) == made
+
+
+def test_repeated_ids_keep_each_text_with_its_own_twin(run):
+    def length(texts):
+        return {"prompt_length": [len(text.prompt) for text in texts]}
+
+    corpus = Corpus("mine", ["7", "7", "7 (2)"], ["a", "bb bb", "ccc ccc ccc"], [])
+    table = run(corpus=corpus, metrics=length, controls=True)
+    gap = against_twins(table, "prompt_length").prompt_length["a"]
+    assert table.id.nunique() == gap.n == 3 and gap.low == gap.high == 0
+    with pytest.raises(ValueError, match="two twins have the same"):
+        against_twins(pd.concat([table, table]), "prompt_length")
+
+
+def test_a_lone_key_is_one_key(run):
+    pd.testing.assert_frame_equal(run(keys="my secret"), run(keys=["my secret"]))

@@ -3,6 +3,7 @@
 import random
 from functools import cache
 
+import numpy as np
 import pytest
 import torch
 
@@ -13,6 +14,7 @@ from wmlib.evaluation.harness import compare
 from wmlib.evaluation.summary import recovery
 from wmlib.placement.replay import ReplayWriter, Traces
 from wmlib.schemes.base import NoMarkWarning
+from wmlib.schemes.multibit.rivals import SHARES, second_message
 from wmlib.writer import seeded
 
 VARIANTS = {
@@ -50,6 +52,13 @@ def written(mark, messages, length):
     return writer.tokens
 
 
+def verdict(mark, tokens, claim=None):
+    """`detect` on token ids, for random ones are not read back as they were written."""
+    claiming = mark.with_key(mark.key)
+    claiming.claim = claim
+    return claiming.readings([tokens])[0].whole.hit
+
+
 @pytest.mark.parametrize("bits", [1, 2, 7, 12])
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_every_size_round_trips_and_no_guess_is_too_large(variant, bits):
@@ -62,7 +71,7 @@ def test_every_size_round_trips_and_no_guess_is_too_large(variant, bits):
 def test_a_trusted_message_is_seldom_wrong_however_little_evidence_is_left(variant):
     mark, sent = made(variant), [*map(random.Random(0).getrandbits, [12] * 60)]
     hits = [
-        (mark._verdict(tokens[:length], None, mark.alpha), message)
+        (verdict(mark, tokens[:length]), message)
         for tokens, message in zip(written(mark, sent, 200), sent)
         for length in (6, 12, 20, 32, 50, 80, 200)
     ]
@@ -75,8 +84,8 @@ def test_a_trusted_message_is_seldom_wrong_however_little_evidence_is_left(varia
 def test_a_claim_needs_less_text_and_a_near_miss_is_refused(variant):
     mark, sent = made(variant), [*map(random.Random(1).getrandbits, [12] * 20)]
     texts = [*zip(written(mark, sent, 300), sent)]
-    assert all(mark._verdict(tokens, message, 0.001).message == message for tokens, message in texts)
-    assert not any(mark._verdict(tokens, message ^ 16, 0.001).detected for tokens, message in texts)
+    assert all(verdict(mark, tokens, message).message == message for tokens, message in texts)
+    assert not any(verdict(mark, tokens, message ^ 16).detected for tokens, message in texts)
     claimed, blind = (
         [mark.decode(t[:20], m if claim else None).p_value for t, m in texts] for claim in (1, 0)
     )
@@ -147,3 +156,50 @@ def test_the_harness_sends_random_messages_and_keeps_every_bit(gpt2, prompts, tm
         found.match.value == found.right.value == found.wrong.value == 0
         and 0.3 < found.bit_accuracy.value < 0.8
     )
+
+
+def test_two_writers_votes_by_hand():
+    # Under the second message alone the first kind of vote is half as likely, and the other twice as likely.
+    first, second = np.array([[2.0, 0.5]]), np.array([[0.5, 2.0]])
+    one_writer, two_writers = np.array([[[30, 0]]]), np.array([[[15, 15]]])
+    assert second_message(one_writer, first, second) == pytest.approx(np.log(0.5), abs=0.001)
+    blends = [((2 - 1.5 * share) * (0.5 + 1.5 * share)) ** 15 for share in SHARES]
+    assert second_message(two_writers, first, second) == pytest.approx(np.log(0.5 + 0.5 * np.mean(blends)))
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_two_writers_texts_name_one_of_them_or_nobody(variant):
+    mark, sent = made(variant), random.Random(2).sample(range(1000, 1100), 12)
+    texts = written(mark, sent, 200)
+    for i in range(0, 12, 2):
+        turns = texts[i : i + 2].view(2, 8, 25).transpose(0, 1)
+        hits = [verdict(mark, tokens.flatten()) for tokens in (texts[i : i + 2], turns)]
+        assert all(hit.detected and hit.message in (None, *sent[i : i + 2]) for hit in hits)
+        assert all(hit.mixed for hit in hits if hit.message is None)
+
+
+@pytest.mark.parametrize(
+    ("name", "bits", "read_as"), [("trellis", 64, 40), ("mpac", 16, 32), ("segments", 20, 16)]
+)
+def test_another_size_gives_no_wrong_name(name, bits, read_as):
+    sent = [int.from_bytes(f"user{n}".encode()) % 2**bits for n in range(1033, 1045)]
+    texts = written(made(name, bits), sent, 200)
+    assert [verdict(made(name, bits), tokens).message for tokens in texts] == sent
+    assert all(
+        verdict(made(name, read_as), tokens).message in (None, one) for tokens, one in zip(texts, sent)
+    )
+
+
+def test_two_users_texts_are_mixed_and_locate_tells_them_apart(prompts):
+    gpt2, mark = wmlib.load_model(dtype=torch.float32), wmlib.scheme("trellis", "k")
+    users, human = ["user1033", "user3439"], python_docs(200)[0]
+    first, second = (
+        one.text for one in mark.generate(gpt2, prompts[:2], message=users, seed=0, stop_at_eos=False)
+    )
+    (hit,) = mark.detect(first + second)
+    assert hit.detected and hit.mixed and hit.message is None and "more than one message" in hit.problem
+    found = mark.locate(f"{first} {human}{second}")[0].passages
+    assert [passage.as_text() for passage in found] == users
+    assert found[1].start == pytest.approx(len(first + human), abs=300)
+    claims = mark.detect([first] * 3, message=["user1033", "user1032", "usdr1033"])
+    assert [claim.detected for claim in claims] == [True, False, False]

@@ -6,7 +6,7 @@ import pytest
 import wmlib
 
 PACKAGE = Path(wmlib.__file__).parent
-LAYERS = ["core", "placement", "schemes", "evaluation", "display"]
+LAYERS = ["core", "placement", "schemes", "evaluation", "display", "cli"]
 
 
 def layer(parts):

@@ -1,10 +1,12 @@
 import math
 from dataclasses import replace
+from itertools import permutations
 
 import pytest
 import torch
 from scipy import stats
 
+import wmlib
 from wmlib.placement.carriers import Tilt
 from wmlib.placement.features import Features
 from wmlib.placement.induction import BackwardInduction
@@ -18,6 +20,7 @@ from wmlib.placement.policy import (
     save_policy,
 )
 from wmlib.placement.ppo import PPO, advantages, clipped_loss, returns
+from wmlib.placement.recipes import WEIGHTS
 from wmlib.placement.reward import DetectionReward
 from wmlib.placement.rules import Always
 from wmlib.placement.training import Task, collect, train
@@ -184,3 +187,48 @@ def test_a_damaged_file_is_named_and_left_as_it_is(task, tmp_path, damage):
         with pytest.raises(ValueError, match=f"{path.name} is damaged"):
             read()
         assert path.read_bytes() == damaged
+
+
+REWARDS = """
+SCALE = 1.0
+def helper(kl):
+    return -kl
+def reward(episode):
+    return SCALE * helper(episode.kl)
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "edited"),
+    [("SCALE *", "SCALE +", "code"), ("-kl", "kl", "code"), ("1.0", "2.0", "values")],
+)
+def test_a_checkpoint_refuses_a_reward_that_was_edited_in_a_notebook(task, tmp_path, old, new, edited):
+    def run(cell):
+        exec(cell, names := {"__name__": "__main__"})
+        return train(fresh(), replace(task, reward=names["reward"]), QUICK, checkpoint=tmp_path / "run")
+
+    assert run(REWARDS).equals(run("# a comment\n" + REWARDS))
+    with pytest.raises(ValueError, match=f"before an edit to the reward's {edited}"):
+        run(REWARDS.replace(old, new))
+
+
+def test_a_reward_that_cannot_be_pickled_still_resumes(task, tmp_path):
+    ticks = (tick for tick in range(99))
+
+    def reward(episode):
+        return task.reward(episode) + 0 * next(ticks)
+
+    first, again = (
+        train(fresh(), replace(task, reward=reward), QUICK, checkpoint=tmp_path / "run") for _ in "12"
+    )
+    assert first.equals(again)
+
+
+def test_a_policy_is_refused_by_a_preset_with_another_carrier(task, tmp_path):
+    train(policy := fresh(), task, replace(QUICK, iterations=1))
+    save_policy(policy, tmp_path / "own")
+    with pytest.raises(ValueError, match=r"trained for Tilt\(delta=6, gamma=0.5\).*marks with Tournament"):
+        wmlib.scheme("guided", "k", policy=tmp_path / "own")
+    for preset, other in permutations(["robust", "light", "paper"], 2):
+        with pytest.raises(ValueError, match="was trained for"):
+            wmlib.scheme("guided", "k", preset=preset, policy=WEIGHTS / f"{other}.safetensors")

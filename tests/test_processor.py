@@ -5,9 +5,18 @@ import threading
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
+from conftest import save_tiny
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    GenerationConfig,
+    GPT2Config,
+    GPT2LMHeadModel,
+    pipeline,
+)
 
 import wmlib
+from wmlib.masked import DISTILROBERTA
 from wmlib.writer import seeded
 
 PROMPTS = torch.tensor([[10, 11], [12, 13]])
@@ -90,3 +99,40 @@ def test_what_cannot_work_is_refused(model):
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_no_choice_and_speculative_decoding_are_refused_with_the_right_advice(model):
+    config = wmlib.Watermarking(wmlib.scheme("greenlist", "k"), 60)
+    with pytest.raises(ValueError, match="top_k=1 or top_p=0 leaves no choice"):
+        write(model, config, top_k=1)
+    with pytest.raises(ValueError, match="no assistant_model or prompt_lookup_num_tokens"):
+        repeating, settings = torch.tensor([[10, 11] * 9]), {"max_new_tokens": 40, "pad_token_id": 0}
+        model.generate(
+            repeating, do_sample=True, prompt_lookup_num_tokens=3, watermarking_config=config, **settings
+        )
+
+
+def test_a_wrong_tokenizer_of_about_the_right_size_is_refused(model):
+    with pytest.raises(ValueError, match="is not this model's"):
+        write(model, wmlib.Watermarking(wmlib.scheme("greenlist", "k", tokenizer=DISTILROBERTA), 60))
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_a_model_with_spare_logits_is_marked(tmp_path, saved):
+    config = GPT2Config(vocab_size=52_000, n_embd=16, n_layer=1, n_head=2, n_positions=64)
+    model = (
+        AutoModelForCausalLM.from_pretrained(save_tiny(config, tmp_path))
+        if saved
+        else GPT2LMHeadModel(config)
+    )
+    mark = wmlib.scheme("gumbel", "k")
+    assert all(mark.test(row[2:])[0] < 1e-3 for row in write(model.eval(), wmlib.Watermarking(mark, 60)))
+
+
+def test_a_saved_generation_config_loads_and_holds_no_key(tmp_path):
+    config = GenerationConfig(do_sample=True, top_k=7)
+    config.watermarking_config = wmlib.Watermarking(wmlib.scheme("greenlist", "a secret"), 60)
+    with pytest.warns(UserWarning, match="leaves the watermark out"):
+        config.save_pretrained(tmp_path)
+    assert GenerationConfig.from_pretrained(tmp_path).top_k == 7
+    assert "secret" not in (tmp_path / "generation_config.json").read_text()

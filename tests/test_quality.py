@@ -5,6 +5,7 @@ import wmlib
 from wmlib.corpora import python_docs
 from wmlib.evaluation.networks import similarity
 from wmlib.evaluation.quality import ROUGES, StepwiseOverlap, bleu, diversity, overlap, rouge
+from wmlib.evaluation.rouges import prepared
 from wmlib.evaluation.tuning import tune
 
 
@@ -52,3 +53,14 @@ def test_tuning_meets_a_cost_on_other_prompts_and_refuses_one_out_of_reach(tiny,
     assert sum(text.kl for text in texts) / 8 == pytest.approx(5, rel=0.1)
     with pytest.raises(ValueError, match="never 500"):
         tune(make, tiny, prompts[:2], 500, between=(0, 4), new_tokens=20)
+
+
+def test_vowel_signs_and_accents_are_part_of_a_word():
+    for word, other in [("किताब", "कुतुब"), ("மரம்", "மீரம்"), ("côte", "cote")]:
+        assert rouge(word, other)["rouge1"] == 0 and rouge(word, word)["rouge1"] == 1
+        assert prepared(word, "case") == [word]
+    assert rouge("caf\u00e9", "cafe\u0301")["rouge1"] == 1
+
+
+def test_bleu_counts_the_characters_of_a_script_without_spaces():
+    assert bleu("水印是信号", "水印是信息") == pytest.approx(bleu("a b c d e", "a b c d f"))

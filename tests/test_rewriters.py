@@ -14,7 +14,7 @@ from test_schemes import ODD, SECRET
 import wmlib
 from wmlib.corpora import articles
 from wmlib.evaluation.metrics import above_alpha
-from wmlib.schemes.base import NoMarkWarning, quietly
+from wmlib.schemes.base import NoMarkWarning
 from wmlib.schemes.catalogue import REWRITING
 from wmlib.schemes.rewriting import votes
 from wmlib.schemes.rewriting.base import MAX_CHARACTERS, RewritingScheme
@@ -30,7 +30,7 @@ from wmlib.schemes.rewriting.waterfall import permute
 from wmlib.splitting import passages
 from wmlib.writer import seeded
 
-DOCUMENT = "\ufeff  " + "\r\n\r\n".join(articles()[:4]).replace(" the old ", " the\r\nold  ") + "\n"
+DOCUMENT = "\ufeff  " + "\r\n\r\n".join(articles()[:8]).replace(" the old ", " the\r\nold  ") + "\n"
 SENTENCES = passages(DOCUMENT.removeprefix("\ufeff"))
 STORED = Path(__file__).parent / "stored"
 
@@ -42,7 +42,7 @@ def made(name):
 
 @cache
 def written(name):
-    return made(name).rewrite(DOCUMENT, message=0xB, seed=0)[0]
+    return made(name).attempt(DOCUMENT, message=0xB, seed=0)[0]
 
 
 @pytest.fixture(params=REWRITING)
@@ -68,7 +68,7 @@ def test_only_ordinary_words_change(name):
 
 
 def test_the_same_seed_gives_the_same_text_and_nothing_shows_the_key(name, tmp_path):
-    assert made(name).rewrite(DOCUMENT, message=0xB, seed=0) == [written(name)]
+    assert made(name).attempt(DOCUMENT, message=0xB, seed=0) == [written(name)]
     made(name).save(tmp_path / "s.json")
     assert SECRET not in repr([vars(made(name)), vars(written(name))]) + (tmp_path / "s.json").read_text()
     assert wmlib.load_scheme(tmp_path / "s.json", SECRET).detect(DOCUMENT) == made(name).detect(DOCUMENT)
@@ -141,8 +141,7 @@ def test_a_readers_own_rewriter_is_held_to_them():
         def decode(self, tokens, claim=None):
             return made("waterfall").decode(tokens[:0], claim)
 
-    with quietly():
-        (out,) = Careless("k", bits=1, context=1).rewrite(articles()[0] + " <b>", message=0)
+    (out,) = Careless("k", bits=1, context=1).attempt(articles()[0] + " <b>", message=0)
     assert (
         out.text == articles()[0].replace("worried", "concerned") + " <b>"
         and out.unchanged == out.passages - 1
@@ -169,8 +168,7 @@ def test_a_tree_reads_each_branch_as_the_model_would_alone(llama):
 
 def test_off_the_leash_a_whole_sentence_is_replaced_or_left():
     mark = wmlib.scheme("waterfall", "k", leash=False, kappa=1, tries=1)
-    with quietly():
-        (out,) = mark.rewrite("".join(SENTENCES[1:5]), message=1, seed=0)
+    (out,) = mark.attempt("".join(SENTENCES[1:5]), message=1, seed=0)
     assert len(passages(out.text)) == 4 and not any(map(fault, SENTENCES[1:5], passages(out.text)))
     assert mark.detect(out.text)[0].n_scored > 2 * made("waterfall").detect(out.text)[0].n_scored
 
@@ -213,8 +211,7 @@ def test_the_tally_tail_is_exact_and_its_bound_is_above_it(monkeypatch):
 def test_the_borrowed_baselines_carry_their_marks(carrier):
     common = {"carrier": carrier, "paraphraser": Paraphraser(daring=2), "tries": 8}
     zero, several = Borrowed("k", **common), BitPerSentence("k", bits=4, **common)
-    with quietly():
-        (a,), (b,) = zero.rewrite(DOCUMENT, seed=0), several.rewrite(DOCUMENT, message=5, seed=0)
+    (a,), (b,) = zero.attempt(DOCUMENT, seed=0), several.attempt(DOCUMENT, message=5, seed=0)
     marked, plain = zero.detect([a.text, DOCUMENT])
     assert marked.score > plain.score + 5 and not plain.detected
     assert several.right_votes(b.text, 5).mean() > 0.8 > several.right_votes(DOCUMENT, 5).mean()

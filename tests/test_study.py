@@ -149,6 +149,7 @@ def test_a_sheet_as_people_save_it_gives_the_same_tables(study, tmp_path, name, 
         (2, 8, "row 4: a fluency must be a whole number from 1 to 7, not '8'"),
         (3, "4.5", "row 4: b fluency must be .* not '4.5'"),
         (3, "4-5", "not '4-5'"),
+        *((3, date, f"not '{date}'") for date in ("5-Apr", "5 April", "05-avr.", "4-Mai", "4月5日", "4/5")),
         (3, "4 or 5", "not '4 or 5'"),
         (4, "C", "row 4: better must be A, B or tie"),
         (1, 2, "row 4: pair 2 of R01-.* is also answered in bad.csv, row 3"),
@@ -216,3 +217,21 @@ def test_the_form_saves_each_click_resumes_and_keeps_raters_apart(study, tmp_pat
         "3"
     ]
     assert collect(study, tmp_path / "out", may_fail=2).raters.answered.tolist() == [0.15, 0.05, 0, 0, 0, 0]
+
+
+def test_a_rater_who_leaves_the_checks_blank_is_left_out(study, tmp_path):
+    shy = study.trials[0].rater
+    rows = [row for row, t in zip(answered(study), study.trials) if (t.rater, t.condition) != (shy, CHECK)]
+    found = collected(study, tmp_path / "all.csv", as_csv([HEADINGS, *rows]))
+    assert found.raters.index[~found.raters.kept].tolist() == [shy] and shy not in set(found.ratings.rater)
+
+
+def test_a_double_click_keeps_the_answer_and_only_a_saved_one_looks_chosen(study, tmp_path, monkeypatch):
+    form = RatingForm(study.save(key=tmp_path / "key.json", sheets_in=tmp_path / "out")[0])
+    buttons = form.buttons["A fluency"].children
+    buttons[4].click()
+    buttons[4].click()
+    assert list(form.answers().values()) == ["5"]
+    monkeypatch.setattr("wmlib.display.form.write_whole", lambda *_: 1 / 0)
+    buttons[1].click()
+    assert [button.description for button in buttons if button.button_style] == ["5"]

@@ -20,12 +20,20 @@ def describe(thing: Any) -> str:
 
 
 class Run:
-    """All that a training run must remember. If there is a file at `path`, it starts from there."""
+    """All that a training run must remember. If there is a file at `path`, it starts from there.
+
+    `editions` has a digest of each part that its name in `settings` does not pin down, such as a reader's reward.
+    """
 
     def __init__(
-        self, network: nn.Module, rate: float, settings: dict[str, Any], path: str | Path | None
+        self,
+        network: nn.Module,
+        rate: float,
+        settings: dict[str, Any],
+        path: str | Path | None,
+        editions: dict[str, str] | None = None,
     ) -> None:
-        self.network, self.settings, self.path = network, settings, path
+        self.network, self.settings, self.path, self.editions = network, settings, path, editions or {}
         self.optimizer = torch.optim.Adam(network.parameters(), rate, fused=True)
         self.history: list[dict[str, float]] = []
         self.best: dict[str, Tensor] = {}  # the weights that did best on validation
@@ -54,7 +62,12 @@ class Run:
             tensors = {
                 f"{group}/{name}": value for group, named in groups.items() for name, value in named.items()
             }
-            info = {"settings": self.settings, "history": self.history, "unit": self.unit}
+            info = {
+                "settings": self.settings,
+                "editions": self.editions,
+                "history": self.history,
+                "unit": self.unit,
+            }
             save_tensors(self.path, "checkpoint", tensors, info)
 
     def _load(self, path: str | Path) -> None:
@@ -62,6 +75,12 @@ class Run:
         if changed := [name for name, value in self.settings.items() if info["settings"].get(name) != value]:
             raise ValueError(
                 f"{path} is from a run with other settings ({', '.join(changed)}): restore them or use a new path"
+            )
+        if edited := [
+            name for name, digest in info.get("editions", {}).items() if self.editions.get(name) != digest
+        ]:
+            raise ValueError(
+                f"{path} is from before an edit to the {min(edited)}: undo the edit, or use a new path"
             )
         groups: dict[str, dict[str, Tensor]] = {}
         for name, value in tensors.items():

@@ -1,7 +1,7 @@
 """Checks on what users pass in, each with an error that says what to change."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 
 
@@ -26,6 +26,10 @@ def check_count(name: str, value: object, low: int = 1, high: float = math.inf) 
 
 def as_strings(name: str, values: str | Iterable[str]) -> list[str]:
     """A list of strings. A lone string is one text, never a sequence of one-letter texts."""
+    if isinstance(values, Mapping) or hasattr(values, "columns"):  # to iterate would give its headings
+        raise TypeError(
+            f"{name} is a whole {type(values).__name__}: pass one column of it, such as table['text']"
+        )
     strings = [values] if isinstance(values, str | bytes) else list(values)
     for index, value in enumerate(strings):
         if not isinstance(value, str):

@@ -9,6 +9,7 @@ Every marked text depends on these definitions, so they never change: test vecto
 
 import hashlib
 from numbers import Integral
+from typing import NoReturn, Self
 
 import numpy as np
 import torch
@@ -35,6 +36,18 @@ class Key:
 
     def __repr__(self) -> str:
         return "Key(<hidden>)"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a key cannot be pickled, since whoever read the pickle could forge its mark. To move a scheme, save "
+            "its settings, and give the key to wmlib.load_scheme on the other side"
+        )
+
+    def __copy__(self) -> Self:
+        return self  # it never changes
+
+    def __deepcopy__(self, memo: dict) -> Self:
+        return self
 
     def seeds(self, contexts: Tensor, label: str = "") -> Tensor:
         """Hash each context (..., width) of token ids to a seed (...).

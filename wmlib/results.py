@@ -1,14 +1,17 @@
 """What generating, rewriting and detecting return. None of them holds a key."""
 
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from html import escape
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from rapidfuzz.distance import Indel
 from torch import Tensor
 
 from wmlib.splitting import words
 
+MIXED = (
+    "this text holds more than one message, or was written with other bits: try locate for each passage's own"
+)
 _PLAIN = (
     '<div class="tex2jax_ignore mathjax_ignore" style="white-space:pre-wrap">'  # two prices are no formula
 )
@@ -93,20 +96,33 @@ class Detection:
     detected: bool
     n_scored: int  # tokens that counted: repeats and the first few do not
     score: float  # the test statistic: for most schemes, standard deviations above chance
-    _: KW_ONLY  # the rest are for schemes that carry a message
+    _: KW_ONLY
+    start: int | None = None  # set if the verdict rests on one passage, which is `text[start:end]`
+    end: int | None = None
+    undone: str | None = None  # set if it rests on the text as it was before this reformatting
+    # The rest are for schemes that carry a message.
     best_guess: int | None = None  # the decoder's choice, which it makes even for unmarked text
-    confidence: float | None = None  # that the best guess is right, if the text is marked
+    confidence: float | None = (
+        None  # that the best guess is right, if the text holds one message of this size
+    )
     message: int | None = None  # the best guess, but only if it can be trusted
-    problem: str | None = None  # set if the text is too short for any mark in it to be detected
+    mixed: bool = False  # whether the text holds more than one message
+    problem: str | None = None  # why it is not detected or not trusted, if more than a faint mark is to blame
+
+    def paying(self, cost: float, alpha: float) -> Self:
+        """The same verdict as one of `cost` tries, any of which could have raised a false alarm."""
+        p_value = min(self.p_value * cost, 1.0)
+        detected = self.detected and p_value <= alpha
+        return replace(self, p_value=p_value, detected=detected, message=self.message if detected else None)
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={value!r}" for name, value in self.as_dict().items())
         return f"{type(self).__name__}({fields})"
 
     def as_dict(self) -> dict[str, Any]:
-        """The fields, less those about a message if the scheme carries none, and `problem` if there is none."""
-        unused = ["best_guess", "confidence", "message"] * (self.best_guess is None)
-        unused += ["problem"] * (self.problem is None)
+        """The fields, less those about a message if the scheme carries none, and the remarks that are not set."""
+        unused = ["best_guess", "confidence", "message", "mixed"] * (self.best_guess is None)
+        unused += [name for name in ("start", "end", "undone", "problem") if vars(self)[name] is None]
         return {name: value for name, value in vars(self).items() if name not in unused}
 
     def as_bytes(self, length: int = 0) -> bytes | None:
@@ -126,4 +142,8 @@ class Detection:
                 ", but its message is unreadable" if self.message is None else f", message {self.message:#x}"
             )
         evidence = escape(self.problem or f"from {self.n_scored} scored tokens")
+        if self.detected and self.start is not None:
+            evidence += f", in characters {self.start:,} to {self.end:,}"
+        if self.detected and self.undone:
+            evidence += f", after undoing its {self.undone}"
         return f"<b>{verdict}</b>: p = {self.p_value:.2g}, {evidence}"

@@ -1,9 +1,14 @@
 """Cutting a text into words, sentences and passages. Text marked by rewriting depends on these rules."""
 
+import unicodedata
+
 import regex
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _WORD = regex.compile(rf"\s*+(?:(?=[{_UNSPACED}])\X|[^\s{_UNSPACED}]+)")
+_NO_PART_OF_A_WORD = regex.compile(
+    r"[^\p{L}\p{N}\p{M}\u200c\u200d]|(?<![\p{L}\p{M}\u200c\u200d])[\p{M}\u200c\u200d]+"
+)
 _SENTENCE = regex.compile(r"""\s*+.+?(?:[.!?]+["')\u201d]*(?=\s)|[\u3002\uff01\uff1f]|(?=\n)|$)""")
 _ABBREVIATION = regex.compile(
     r"(?:\b(?:Mrs?|Ms|Dr|Prof|Sr|Jr|St|Mt|Gen|Gov|Sen|Rep|Rev|Lt|Col|Sgt|Capt|No|vs|Jan|Feb|Aug|Sept?|Oct|Nov|Dec)"
@@ -19,6 +24,16 @@ def words(text: str) -> list[str]:
     [' Two', ' words,', '\\n水', '印']
     """
     return _WORD.findall(text.rstrip())
+
+
+def terms(text: str) -> list[str]:
+    """A text's words for counting: in lower case and less their punctuation, but with every vowel sign and accent.
+
+    >>> terms("Café, किताब! 水印")
+    ['café', 'किताब', '水', '印']
+    """
+    plain = _NO_PART_OF_A_WORD.sub(" ", unicodedata.normalize("NFC", text.lower()))
+    return [word.strip() for word in words(plain)]
 
 
 def sentences(text: str) -> list[str]:

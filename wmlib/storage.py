@@ -19,7 +19,7 @@ def write_whole(path: str | Path, content: bytes) -> None:
     """Replace a file in one step, so that a kill leaves either the old file or the new one."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + ".partial")
+    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")  # two runs may share a cache
     partial.write_bytes(content)
     partial.replace(path)
 

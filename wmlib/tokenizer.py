@@ -59,6 +59,13 @@ class Tokenizer:
         vocabulary = json.dumps(self._backend.get_vocab(), sort_keys=True)
         return hashlib.sha256(vocabulary.encode()).hexdigest()[:16]
 
+    def agrees_with(self, other: Tokenizer) -> bool:
+        """Whether the two give the same ids, but for tokens that one has added, such as for padding."""
+        if self.fingerprint == other.fingerprint:
+            return True
+        fewer, more = sorted((one._backend.get_vocab() for one in (self, other)), key=len)
+        return fewer.items() <= more.items()
+
     def encode(self, texts: list[str], *, as_prompt: bool = False) -> list[list[int]]:
         """Token ids. Only a prompt gets the start token that its model may expect."""
         whole = [text.encode(errors="replace").decode() for text in texts]  # half an emoji becomes "?"
@@ -110,6 +117,10 @@ _named_tokenizer = lru_cache(maxsize=8)(Tokenizer)
 
 def load_tokenizer(source: Any = GPT2) -> Tokenizer:
     """A tokenizer from a Hub name, a folder or a transformers tokenizer."""
-    if isinstance(source, str | Path):
-        return _named_tokenizer(str(source))
-    return source if isinstance(source, Tokenizer) else Tokenizer(source.name_or_path, source)
+    if isinstance(source, Tokenizer):
+        return source
+    is_name = isinstance(source, str | Path)
+    name = str(source) if is_name else source.name_or_path
+    if name and Path(name).is_dir():  # so that it means the same after a change of folder
+        name = str(Path(name).absolute())
+    return _named_tokenizer(name) if is_name else Tokenizer(name, source)

@@ -1,18 +1,50 @@
-"""A rating form for a notebook. Each click is on disk before the next is possible."""
+"""A rating form for a notebook. An answer shows as chosen only once it is on disk."""
 
 import csv
 import io
 import re
+from collections.abc import Callable, Sequence
+from functools import partial
 from html import escape
 from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
+import traitlets
 
 from wmlib.evaluation.study import sheets
 from wmlib.storage import write_whole
 
 _TEXT = '<b>{}</b><div class="tex2jax_ignore mathjax_ignore" style="white-space:pre-wrap;line-height:1.5">{}</div>'
+_HINT = "An answer turns green once it is saved. If it does not, run this cell again: nothing green is lost."
+
+
+class Choice(widgets.HBox):
+    """A row of buttons, of which one is chosen.
+
+    A toggle button would light up in the browser, even with no kernel to save it, and a second click would clear
+    it. These change colour only when the kernel says so, after `save`.
+    """
+
+    value = traitlets.Unicode(None, allow_none=True)
+
+    def __init__(self, options: Sequence[str], save: Callable[[str], None]) -> None:
+        width = f"{28 + 8 * max(map(len, options))}px"
+        super().__init__([widgets.Button(description=option, layout={"width": width}) for option in options])
+        self.save = save
+        for button in self.children:
+            button.on_click(lambda clicked: self.set_trait("value", clicked.description))
+
+    @traitlets.validate("value")
+    def _saved(self, proposal: Any) -> str | None:
+        if proposal.value is not None:
+            self.save(proposal.value)
+        return proposal.value
+
+    @traitlets.observe("value")
+    def _colour(self, _: Any) -> None:
+        for button in self.children:
+            button.button_style = "success" if button.description == self.value else ""
 
 
 class RatingForm(widgets.VBox):
@@ -33,22 +65,17 @@ class RatingForm(widgets.VBox):
         self.questions = rows[top][5:]
         self.path = Path(sheet).with_name(f"{Path(sheet).stem}-answers.csv")
         self.rater, self._filling = self.pairs[0][0], False
+        scores = [str(n) for n in range(1, int(scale[1]) + 1)]
         self.buttons = {
-            question: widgets.ToggleButtons(
-                options=sheets.CHOICES
-                if question == sheets.BETTER
-                else [str(n) for n in range(1, int(scale[1]) + 1)],
-                value=None,
-                style={"button_width": "44px" if question == sheets.BETTER else "34px"},
+            question: Choice(
+                sheets.CHOICES if question == sheets.BETTER else scores, partial(self._save, question)
             )
             for question in self.questions
         }
         self.status, self.prompt, *self.texts = (widgets.HTML() for _ in range(4))
         self.back, self.next = widgets.Button(description="Back"), widgets.Button(description="Next")
-        self.back.on_click(lambda _: self.show(self.at - 1))
-        self.next.on_click(lambda _: self.show(self.at + 1))
-        for question, buttons in self.buttons.items():
-            buttons.observe(lambda change, question=question: self._save(question, change.new), "value")
+        self.back.on_click(lambda _: self.show(max(self.at - 1, 0)))
+        self.next.on_click(lambda _: self.show(min(self.at + 1, len(self.pairs) - 1)))
         sides = [
             widgets.VBox(
                 [text, *(self._row(q, q[2:]) for q in self.questions if q[:2] == f"{side} ")],
@@ -61,7 +88,7 @@ class RatingForm(widgets.VBox):
             self._row(sheets.BETTER, "Which is better?"),
             widgets.HBox([self.back, self.next, self.status]),
         ]
-        super().__init__([widgets.HTML(escape(rows[0][0])), self.prompt, columns, *footer])
+        super().__init__([widgets.HTML(f"{escape(rows[0][0])} {_HINT}"), self.prompt, columns, *footer])
         self.show(min({*range(len(self.pairs))} - self._finished(), default=len(self.pairs) - 1))
 
     def _row(self, question: str, label: str) -> Any:
@@ -97,6 +124,8 @@ class RatingForm(widgets.VBox):
     def _report(self) -> None:
         done, total = len(self._finished()), len(self.pairs)
         closing = f" Thank you. Hand in <code>{escape(self.path.name)}</code>." * (done == total)
+        if skipped := {*range(self.at)} - self._finished():  # a double click on Next passes over one
+            closing = f" Pair {min(skipped) + 1} is not finished."
         self.status.value = f"Pair {self.at + 1} of {total}. {done} finished and saved.{closing}"
 
     def show(self, at: int) -> None:

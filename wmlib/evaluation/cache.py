@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from datasets.fingerprint import Hasher
 from torch import Tensor
 
+from wmlib.digests import digest
 from wmlib.results import Generation, Steps
 from wmlib.storage import load_tensors, save_tensors
 
@@ -16,8 +15,8 @@ from wmlib.storage import load_tensors, save_tensors
 class Cache:
     """A folder of results. With no folder, everything is computed afresh.
 
-    The digest covers the inputs' values and, for functions and classes written in a notebook or a script,
-    their code and the globals that it reads. A key enters only that digest.
+    The digest covers the inputs' values and all the code that they reach, wmlib's too. A key enters only
+    that digest.
     """
 
     def __init__(self, folder: str | Path | None) -> None:
@@ -27,7 +26,7 @@ class Cache:
         """`compute()`, which must give named tensors and what JSON can hold."""
         if self.folder is None:
             return compute()
-        path = Path(self.folder) / f"{Hasher.hash((version('wmlib'), inputs))}.safetensors"
+        path = Path(self.folder) / f"{digest(inputs)}.safetensors"
         try:
             tensors, info = load_tensors(path, "cached result")
             return tensors, info["value"]

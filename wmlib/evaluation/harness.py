@@ -2,6 +2,7 @@
 
 import inspect
 import random
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
@@ -15,6 +16,7 @@ from wmlib.corpora import Corpus
 from wmlib.evaluation.attacks import share_changed
 from wmlib.evaluation.cache import Cache
 from wmlib.evaluation.metrics import right_bits
+from wmlib.keys import Key
 from wmlib.models import LanguageModel
 from wmlib.progress import progress
 from wmlib.results import Generation
@@ -23,9 +25,7 @@ from wmlib.schemes.base import Scheme, quietly
 from wmlib.schemes.multibit.base import Messenger
 from wmlib.storage import checksum
 
-type Attack = Callable[
-    ..., Sequence[str]
-]  # called as attack(texts, seed=...), with mark= too if it takes that
+type Attack = Callable[..., Sequence[str]]  # attack(texts), with seed= and mark= too if it takes those
 type Metric = Callable[..., Mapping[str, Sequence[float]]]  # metric(texts), with twins too if it takes that
 type Similarity = Callable[[list[str], list[str]], Sequence[float]]
 
@@ -67,9 +67,10 @@ class _Batch:
         return table.assign(id=self.ids)
 
     def attack(self, attack: Attack, texts: list[str], mark: Scheme) -> list[str]:
-        options = {"seed": self.seed} | (
-            {"mark": mark} if "mark" in inspect.signature(attack).parameters else {}
-        )
+        taken = inspect.signature(attack).parameters
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values())
+        options: dict[str, Any] = {"seed": self.seed} if "seed" in taken or takes_any else {}
+        options |= {"mark": mark} if "mark" in taken else {}
         edited = self.cache.value(
             (attack, texts, options), lambda: as_strings("attacked", attack(texts, **options))
         )
@@ -79,9 +80,25 @@ class _Batch:
             )
         return [*map(str, edited)]  # plain, as from the cache, so that later digests agree too
 
-    def detect(self, mark: Scheme, texts: list[str], sent: list[Any]) -> pd.DataFrame:
-        hits = self.cache.value((mark, texts), lambda: [hit.as_dict() for hit in mark.detect(texts)])
+    def detect(self, mark: Scheme, texts: list[str], sent: list[Any], search: bool) -> pd.DataFrame:
+        detect = partial(mark.detect, texts) if search else partial(mark.detect, texts, search=False)
+        hits = self.cache.value((mark, texts, search), lambda: [hit.as_dict() for hit in detect()])
         return verdicts(mark, hits, sent)
+
+
+def _distinct(ids: list[str]) -> list[str]:
+    """The ids, with a number after each repeat: a text finds its twin by its id.
+
+    >>> _distinct(["7", "8", "7"])
+    ['7', '8', '7 (2)']
+    """
+    taken, met, distinct = set(ids), Counter[str](), []
+    for id_ in ids:
+        met[id_] += 1
+        while met[id_] > 1 and f"{id_} ({met[id_]})" in taken:
+            met[id_] += 1
+        distinct.append(id_ if met[id_] == 1 else f"{id_} ({met[id_]})")
+    return distinct
 
 
 def verdicts(mark: Scheme, hits: list[dict[str, Any]], sent: list[Any]) -> pd.DataFrame:
@@ -110,6 +127,7 @@ def compare(
     similarity: Similarity | None = None,
     keys: Sequence[str] = (),
     controls: bool = True,
+    search: bool = True,
     seed: int = 0,
     cache: str | Path | None = ".cache/wmlib",
     **sampling: Any,
@@ -121,13 +139,16 @@ def compare(
     the texts as written, and `similarity` one about what an attack did to them. Given `keys`, the batches
     take them in turn in place of the schemes' own, and `key` is the index of the one used. A scheme that
     carries a message gets a random one for each text, and its rows say how much of that came back.
+    `search` is passed to `detect`.
 
     Work is saved in the folder `cache` batch by batch, so a repeated or killed run picks up where it was.
     For other keywords, such as `new_tokens`, see `Sampling`.
     """
     check_count("seed", seed, 0, 2**31)
+    keys = [keys] if isinstance(keys, str | bytes | int | Key) else keys  # one key, never one for each letter
+    metrics = [metrics] if callable(metrics) else metrics
     prompts = corpus.prompts if isinstance(corpus, Corpus) else as_strings("corpus", corpus)
-    ids = corpus.ids if isinstance(corpus, Corpus) else [str(i) for i in range(len(prompts))]
+    ids = _distinct(corpus.ids) if isinstance(corpus, Corpus) else [str(i) for i in range(len(prompts))]
     if not prompts or not schemes or "none" in (attacks or {}):
         raise ValueError(
             'compare needs a prompt and a scheme, and keeps the attack name "none" for untouched text'
@@ -145,7 +166,7 @@ def compare(
             if marked and attacks:
                 versions |= {name: batch.attack(attack, strings, mark) for name, attack in attacks.items()}
             for name, edited in versions.items():
-                hits = batch.detect(mark, edited, [text.message for text in written])
+                hits = batch.detect(mark, edited, [text.message for text in written], search)
                 rows = table.assign(
                     attack=name, changed=[*map(share_changed, strings, edited)], **hits, text=edited
                 )

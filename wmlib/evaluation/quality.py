@@ -10,21 +10,22 @@ import torch
 from rouge_score.rouge_scorer import RougeScorer
 from rouge_score.tokenizers import Tokenizer as RougeTokenizer
 
+from wmlib.checks import as_strings
 from wmlib.models import LanguageModel
 from wmlib.results import Generation, kept
 from wmlib.sampling import generate
 from wmlib.schemes.base import Scheme, quietly
-from wmlib.splitting import words
+from wmlib.splitting import terms, words
 from wmlib.tokenizer import Tokenizer
 
 ROUGES = ("rouge1", "rouge2", "rougeL")
 
 
 class _Words(RougeTokenizer):
-    """Lower-case words less their punctuation. rouge-score's own tokenizer drops all but ASCII."""
+    """rouge-score's own tokenizer drops all but ASCII."""
 
     def tokenize(self, text: str) -> list[str]:
-        return [word.strip() for word in words("".join(c if c.isalnum() else " " for c in text.lower()))]
+        return terms(text)
 
 
 _SCORER = RougeScorer(ROUGES, tokenizer=_Words())
@@ -41,10 +42,9 @@ def rouge(text: str, references: str | Sequence[str]) -> dict[str, float]:
 
 
 def bleu(text: str, references: str | Sequence[str]) -> float:
-    """Sentence BLEU, from 0 to 1."""
-    return (
-        sacrebleu.sentence_bleu(text, [references] if isinstance(references, str) else references).score / 100
-    )
+    """Sentence BLEU, from 0 to 1. In scripts without spaces, each character is a word."""
+    spaced = [" ".join(words(one)) for one in [text, *as_strings("references", references)]]
+    return sacrebleu.sentence_bleu(spaced[0], spaced[1:]).score / 100
 
 
 def _columns(pairs: Sequence[tuple[str, str | Sequence[str]]], suffix: str = "") -> dict[str, list[float]]:
@@ -85,7 +85,7 @@ class StepwiseOverlap:
 
 
 def _ngrams(text: str, n: int) -> list[tuple[str, ...]]:
-    parts = _Words().tokenize(text)
+    parts = terms(text)
     return list(zip(*(parts[i:] for i in range(n))))
 
 
@@ -105,7 +105,7 @@ def diversity(samples: Sequence[str], n: int = 3) -> float:
     >>> diversity(["a b c d", "a b c e"])
     0.6666666666666667
     """
-    if len(samples) < 2:
+    if len(samples := as_strings("samples", samples)) < 2:
         raise ValueError("diversity needs at least two samples")
     pairs = combinations((set(_ngrams(sample, n)) for sample in samples), 2)
     return 1 - float(np.mean([len(a & b) / len(a | b) if a | b else 1 for a, b in pairs]))
@@ -115,7 +115,7 @@ def sample_diversity(
     lm: LanguageModel, mark: Scheme | None, prompts: Sequence[str], samples: int = 4, **sampling: Any
 ) -> list[float]:
     """For each prompt, the `diversity` of several texts written under one key, or with no mark for None."""
-    repeated = [prompt for prompt in prompts for _ in range(samples)]
+    repeated = [prompt for prompt in as_strings("prompts", prompts) for _ in range(samples)]
     with quietly():
         texts = [text.text for text in (mark.generate if mark else generate)(lm, repeated, **sampling)]
     return [diversity(texts[start : start + samples]) for start in range(0, len(texts), samples)]

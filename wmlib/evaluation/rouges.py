@@ -1,4 +1,4 @@
-"""Lin's family of ROUGE scores, for English, by how the words are prepared and how many references there are."""
+"""Lin's family of ROUGE scores, by how the words are prepared. The stems and the stop words are English."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,9 +6,9 @@ from functools import lru_cache
 
 from nltk.stem.porter import PorterStemmer
 from rapidfuzz.distance import LCSseq
-from rouge_score.tokenize import tokenize
 
 from wmlib.evaluation.placements import FUNCTION_WORDS, OTHER_WORDS
+from wmlib.splitting import terms
 
 PREPARATIONS = ("case", "stem", "stop")  # lower case; also stemmed; also less its stop words
 SKIPS = {"4": 4, "9": 9, "*": None}  # the most words between the two of a skip-bigram
@@ -21,7 +21,7 @@ def prepared(text: str, preparation: str) -> list[str]:
     >>> prepared("The police killed the gunman.", "stop")
     ['polic', 'kill', 'gunman']
     """
-    words = tokenize(text, None)
+    words = terms(text)
     if PREPARATIONS.index(preparation) == 2:
         words = [word for word in words if word not in FUNCTION_WORDS and word not in OTHER_WORDS]
     return words if preparation == "case" else [_stem(word) if len(word) > 3 else word for word in words]

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from wmlib.checks import as_strings
 from wmlib.evaluation.judge import perplexity_rise
 from wmlib.evaluation.metrics import Estimate, auroc, mean, rate, share_of_bits, tpr_at_fpr
 
@@ -18,9 +19,14 @@ def _per_group(rows: pd.DataFrame, by: By, describe: Callable[[pd.DataFrame], di
     return pd.DataFrame([describe(group) for _, group in groups], index=groups.size().index)
 
 
+def _twin_keys(table: pd.DataFrame) -> list[str]:
+    """The columns in which a text and its twin agree. Two corpora may use the same ids."""
+    return [name for name in ("scheme", "corpus", "id") if name in table]
+
+
 def controls(table: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
     """The unmarked twins of `rows`, as the same scheme's detector saw them."""
-    return table[~table.marked].merge(rows[["scheme", "id"]].drop_duplicates())
+    return table[~table.marked].merge(rows[_twin_keys(table)].drop_duplicates())
 
 
 def detection(table: pd.DataFrame, by: By = ("scheme", "attack"), fpr: float = 0.01) -> pd.DataFrame:
@@ -59,6 +65,7 @@ def means(table: pd.DataFrame, columns: Sequence[str], by: By = "scheme") -> pd.
 
     A column of 0s and 1s gets a rate's interval, and "nll_rise" is reported as the relative rise in perplexity.
     """
+    columns = as_strings("columns", columns)
     if unknown := [name for name in columns if name not in table]:
         raise ValueError(f"the table has no column {unknown[0]!r}: pass its metric to compare")
     estimators: dict[str, Any] = {
@@ -81,9 +88,16 @@ def against_twins(table: pd.DataFrame, columns: Sequence[str], by: By = "scheme"
 
     The column "nll" is reported as the relative rise in perplexity.
     """
+    columns = as_strings("columns", columns)
 
     def describe(rows: pd.DataFrame) -> dict[str, Estimate]:
-        pairs = rows.merge(controls(table, rows), on=["scheme", "id"], suffixes=("", "_twin"))
+        twins = controls(table, rows)
+        if twins.duplicated(_twin_keys(table)).any():
+            raise ValueError(
+                "two twins have the same scheme, corpus and id: before joining tables, give each its own "
+                "name, as in table.assign(corpus='second run')"
+            )
+        pairs = rows.merge(twins, on=_twin_keys(table), suffixes=("", "_twin"))
         if pairs.empty:
             raise ValueError("the table has no unmarked twins: compare with controls=True")
         gaps = {name: (pairs[name] - pairs[f"{name}_twin"]).dropna() for name in columns}

@@ -28,6 +28,14 @@ class Carrier(ABC):
         return None
 
     @property
+    def kind(self) -> str:
+        """Alike for two carriers that a strength means the same to, so that one policy serves both."""
+        numbers = [
+            f"{name}={value:g}" for name, value in vars(self).items() if isinstance(value, int | float)
+        ]
+        return f"{type(self).__name__}({', '.join(numbers)})"
+
+    @property
     @abstractmethod
     def null(self) -> Null:
         """The law of one token's score in text written without the key."""

@@ -50,6 +50,10 @@ class Hidden(Carrier):
         return f"Hidden(layer {self.layer or len(self.projections)} of {len(self.projections)}, {weights})"
 
     @property
+    def kind(self) -> str:
+        return "Hidden()"  # the layer is a setting of the scheme, whatever the policy
+
+    @property
     def vocabulary(self) -> str:
         return self.fingerprint
 

@@ -64,6 +64,7 @@ class Policy(nn.Module):
     def __init__(self, features: Features, **settings: int) -> None:
         super().__init__()
         self.features, self.settings = features, settings
+        self.carrier: str | None = None  # the `kind` that it was trained for, if that is known
 
     def step(self, features: Tensor, state: State) -> Decision:
         """The decision (B,) for one step's features (B, F)."""
@@ -152,6 +153,7 @@ def save_policy(policy: Policy, path: str | Path, **notes: Any) -> None:
         "network": type(policy).__name__,
         "settings": policy.settings,
         "features": asdict(policy.features),
+        "carrier": policy.carrier,
     }
     save_network(path, "policy", policy, info | {"notes": notes})
 
@@ -160,4 +162,6 @@ def load_policy(path: str | Path) -> Policy:
     """The policy that `save_policy` stored."""
     weights, info = load_tensors(path, "policy")
     network = {"AttentionPolicy": AttentionPolicy, "FeedForwardPolicy": FeedForwardPolicy}[info["network"]]
-    return restored(lambda: network(Features(**info["features"]), **info["settings"]), weights)
+    policy = restored(lambda: network(Features(**info["features"]), **info["settings"]), weights)
+    policy.carrier = info.get("carrier")
+    return policy

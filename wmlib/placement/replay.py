@@ -11,6 +11,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from wmlib.checks import as_strings
 from wmlib.live import LiveWriter
 from wmlib.models import LanguageModel
 from wmlib.results import kept
@@ -32,7 +33,8 @@ class Live:
     prompts: list[str] = field(repr=False)
 
     def writer(self, episodes: int, length: int) -> Writer:
-        picked = [self.prompts[i] for i in torch.randint(len(self.prompts), (episodes,))]
+        prompts = as_strings("prompts", self.prompts)
+        picked = [prompts[i] for i in torch.randint(len(prompts), (episodes,))]
         sampling = Sampling(length, stop_at_eos=False, keep_steps=True)
         return LiveWriter(self.lm, encode_prompts(self.lm, picked, length), random_seeds(episodes), sampling)
 

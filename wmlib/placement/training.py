@@ -15,11 +15,13 @@ from wmlib.placement.carriers import Carrier
 from wmlib.placement.mdp import Environment, Episode, Goal, Placement, State
 from wmlib.placement.policy import Decision, Policy
 from wmlib.placement.ppo import PPO, Rollout, returns, update
-from wmlib.placement.replay import Source
+from wmlib.placement.replay import Live, Source
 from wmlib.placement.reward import Reward
 from wmlib.placement.team import ALONE, Team
 from wmlib.progress import progress
+from wmlib.storage import checksum
 from wmlib.writer import random_seeds, seeded
+lazy from wmlib.digests import editions
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,20 @@ def _since_best(history: list[dict[str, float]]) -> int:
     return len(scores) - 1 - scores.index(max(scores)) if any("validation" in row for row in history) else 0
 
 
+def _editions(policy: Policy, task: Task) -> dict[str, str]:
+    """What a checkpoint must pin beyond the parts' names: the reader's own code, and a live source's prompts."""
+    parts = {
+        "policy": type(policy),
+        "features": policy.features,
+        "reward": task.reward,
+        "carrier": task.carrier,
+    }
+    found = {f"{name}'s {what}": one for name, part in parts.items() for what, one in editions(part).items()}
+    if isinstance(task.source, Live):
+        found["prompts"] = checksum({}, repr(task.source.prompts))
+    return found
+
+
 def train(
     policy: Policy,
     task: Task,
@@ -108,9 +124,11 @@ def train(
     for weight in policy.parameters():
         weight.data = team.first(weight.data)
     settings = {name: describe(part) for name, part in parts.items()} | asdict(ppo) | {"seed": seed}
-    run = Run(policy, ppo.learning_rate, settings, checkpoint)
+    run = Run(policy, ppo.learning_rate, settings, checkpoint, _editions(policy, task) if checkpoint else {})
+    policy.carrier = task.carrier.kind
 
-    for done in progress(range(len(run.history), ppo.iterations), desc="training", unit="iteration"):
+    first = len(run.history)
+    for done in progress(range(first, ppo.iterations), desc="training", unit="iteration"):
         late = team.first(torch.tensor(run.seconds)) > 60 * minutes
         if late or _since_best(run.history) >= (ppo.patience or torch.inf):
             break
@@ -130,6 +148,8 @@ def train(
             if all(row["validation"] > earlier.get("validation", -torch.inf) for earlier in run.history):
                 run.best = {name: weight.clone() for name, weight in policy.state_dict().items()}
         run.record(row)
+        if checkpoint and done == first:  # values that training itself changes, such as a log, are no edit
+            run.editions = dict(run.editions.items() & _editions(policy, task).items())
         if team.rank == 0:
             run.save()
 

@@ -3,7 +3,7 @@
 import copy
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import accumulate, chain, groupby
 from pathlib import Path
@@ -20,6 +20,9 @@ from wmlib.models import LanguageModel
 from wmlib.progress import progress
 from wmlib.results import Detection, Generation
 from wmlib.sampling import Sampling, generate
+from wmlib.schemes.reading import Finding, Reading, located, verdict
+from wmlib.schemes.search import Span
+from wmlib.schemes.settings import Arguments, beside
 from wmlib.stats import calibrated_threshold
 from wmlib.storage import stamp, write_whole
 from wmlib.tokenizer import GPT2, load_tokenizer
@@ -42,6 +45,14 @@ class Scheme(ABC):
     """Subclass this, with `embed` and `test`, and it works wherever a built-in scheme does."""
 
     needs = "the tokenizer"  # what the detector needs besides the key
+    passage_tokens = (
+        128  # about the fewest that carry a mark: a text over twice as long is searched for passages
+    )
+
+    def __new__(cls, *positional: Any, **named: Any) -> Self:
+        made = super().__new__(cls)
+        made._arguments = Arguments(positional, named)  # so that any subclass can be saved
+        return made
 
     def __init__(
         self, key: str | bytes | int | Key | None, *, tokenizer: Any = GPT2, alpha: float = 0.001
@@ -49,6 +60,7 @@ class Scheme(ABC):
         check_number("alpha", alpha, 0, 1, ends=False)
         self.key, self.alpha, self.tokenizer = Key(key), alpha, load_tokenizer(tokenizer)
         self.name, self.settings = type(self).__name__, dict[str, Any]()  # `wmlib.scheme` fills these in
+        self._arguments: Arguments = self._arguments.without(key)
 
     def __repr__(self) -> str:
         settings = "".join(f"{name}={value!r}, " for name, value in self.settings.items())
@@ -108,45 +120,74 @@ class Scheme(ABC):
         encoded = self.tokenizer.encode([*map(canonical, texts)])
         return [torch.from_numpy(np.array(ids, np.int64)) for ids in encoded]
 
-    def detect(self, texts: str | Iterable[str], *, threshold: float | None = None) -> list[Detection]:
-        """Test each text, which should come without its prompt.
-
-        A text is detected when its p-value is at most `alpha`, or at most a `threshold` from `calibrate`.
-        """
-        texts, threshold = as_strings("texts", texts), self._threshold(threshold)
+    def readings(self, texts: list[Tensor]) -> list[Reading]:
+        """What the detector makes of each text's token ids as a whole."""
+        hits = self._hits(self.test_many(texts))
         return [
-            Detection(float(p_value), bool(p_value <= threshold), int(n_scored), float(score))
-            for p_value, n_scored, score in self._over_chunks(self.test_many, texts)
+            Reading(self, tokens, Finding(hit.p_value, hit), hit.detected) for tokens, hit in zip(texts, hits)
         ]
 
-    def _threshold(self, threshold: float | None) -> float:
-        threshold = self.alpha if threshold is None else threshold
-        check_number("threshold", threshold, 0, 1)
-        return threshold
+    def _hits(self, tested: Iterable[tuple[float, int, float]]) -> list[Detection]:
+        return [Detection(float(p), bool(p <= self.alpha), int(n), float(score)) for p, n, score in tested]
 
-    def _over_chunks(self, read: Callable[[list[Tensor]], Iterable[Any]], texts: list[str]) -> Iterable[Any]:
-        """What `read` makes of each text's token ids. It gets a few texts at a time, so memory stays bounded."""
+    def _keeps_test_of(self, base: type) -> bool:
+        """Whether this scheme tests as `base` does. No short cut may skip a subclass's own test."""
+        methods = {name: getattr(getattr(self, name), "__func__", None) for name in ("test", "test_many")}
+        return all(method is getattr(base, name) for name, method in methods.items())
+
+    def detect(
+        self, texts: str | Iterable[str], *, threshold: float | None = None, search: bool = True
+    ) -> list[Detection]:
+        """Test each text, which should come without its prompt. It is detected when its p-value is at most `alpha`.
+
+        A long text is searched for a marked passage too, and a reformatted one is also read as it likely was. The
+        p-value pays for that. `search=False`, or a `threshold` from `calibrate`, tests only the whole text.
+        """
+        texts, mark = as_strings("texts", texts), self
+        if threshold is not None:
+            check_number("threshold", threshold, 0, 1)
+            mark, search = copy.copy(self), False
+            mark.alpha = threshold
+        return mark._each(verdict if search else lambda _, reading: reading.whole.hit, texts)
+
+    def locate(self, texts: str | Iterable[str]) -> list[Span]:
+        """Search each text for marked passages. With all of `alpha`, it finds fainter ones than `detect` does."""
+        return self._each(located, as_strings("texts", texts))
+
+    def _each[Result](self, conclude: Callable[[str, Reading], Result], texts: list[str]) -> list[Result]:
+        """What `conclude` makes of each text and its reading. A few are read at a time, so memory stays bounded."""
         check_length(texts, MAX_CHARACTERS)
-        ends = accumulate(len(text) + 100 for text in texts)
-        chunks = groupby(zip(ends, texts), lambda pair: pair[0] // CHUNK_CHARACTERS)
-        results = chain.from_iterable(read(self.encode([text for _, text in chunk])) for _, chunk in chunks)
-        return progress(results, total=len(texts), desc="detecting") if len(texts) > 1 else results
+        readings = chain.from_iterable(self.readings(self.encode(chunk)) for chunk in _chunks(texts))
+        results = map(conclude, texts, readings)
+        return list(progress(results, total=len(texts), desc="detecting") if len(texts) > 1 else results)
 
     def calibrate(self, unmarked_texts: Iterable[str], rate: float = 0.01) -> float:
         """The paper's threshold: the p-value at or under which at most `rate` of such unmarked texts fall."""
         check_number("rate", rate, 0, 1, ends=False)
-        return calibrated_threshold([hit.p_value for hit in self.detect(unmarked_texts)], rate)
+        return calibrated_threshold(
+            [hit.p_value for hit in self.detect(unmarked_texts, threshold=rate)], rate
+        )
 
     def save(self, path: str | Path) -> None:
         """Write the settings, and never the key, as JSON for `wmlib.load_scheme`."""
-        if not self.settings:
-            raise ValueError("only a scheme made by wmlib.scheme has settings to save: yours is in your code")
         tokenizer = {"tokenizer": self.tokenizer.name, "fingerprint": self.tokenizer.fingerprint}
         info = {"scheme": self.name, "settings": self.settings, "alpha": self.alpha, **tokenizer}
+        if ways := beside(self.settings | tokenizer, path):
+            info["beside"] = ways
+        if not self.settings:  # it is no built-in one
+            info |= {"scheme": type(self).__qualname__, "arguments": self._arguments.described(self)}
         write_whole(path, stamp("settings", info).encode())
 
 
+def _chunks(texts: list[str]) -> Iterator[list[str]]:
+    ends = accumulate(len(text) + 100 for text in texts)
+    for _, chunk in groupby(zip(ends, texts), lambda pair: pair[0] // CHUNK_CHARACTERS):
+        yield [text for _, text in chunk]
+
+
 def _why(text: Generation, hit: Detection, sampling: Sampling) -> str:
+    if hit.problem:
+        return hit.problem
     if sampling.temperature == 0 or sampling.top_k == 1 or sampling.top_p == 0:
         cause = "greedy decoding leaves no choice to mark"
     elif len(text.tokens) < sampling.new_tokens:

@@ -25,9 +25,14 @@ from wmlib.schemes.rewriting.paraphraser import SMOL, Paraphraser
 from wmlib.schemes.rewriting.paraphrasers import TwoParaphrasers
 from wmlib.schemes.rewriting.remark import RemarkScheme
 from wmlib.schemes.rewriting.waterfall import Waterfall
+from wmlib.schemes.settings import Missing, anchored, descendants, found, rebuilt
 from wmlib.schemes.zero_bit import Watermark
 from wmlib.storage import unstamp
 from wmlib.tokenizer import GPT2
+
+
+class PolicyError(ValueError):
+    """A policy does not suit the preset's carrier."""
 
 
 def _choose(what: str, name: object, options: dict[str, Any]) -> Any:
@@ -57,22 +62,24 @@ def guided(
         if value is not None and name != own:
             raise ValueError(f"preset {preset!r} has no setting {name}; its own is {own}")
     network = load_policy(policy or recipes.WEIGHTS / f"{preset}.safetensors")
-    common["context"] = context
     if preset == "paper":
-        return Watermark(carrier=Hidden.load(recipes.GPT2_HIDDEN, layer), placement=network.sample, **common)
-    if preset == "light":
+        common |= {"carrier": Hidden.load(recipes.GPT2_HIDDEN, layer), "placement": network.sample}
+    elif preset == "light":
         worth = 40 if worth is None else worth
         check_number("worth", worth, min(recipes.LIGHT_WORTHS), max(recipes.LIGHT_WORTHS))
-        return Watermark(carrier=recipes.LIGHT_CARRIER, placement=network.mean, worth=worth, **common)
-    edits = 0.1 if edits is None else edits
-    check_number("edits", edits, 0, max(recipes.ROBUST_EDITS))  # the range that the policy was trained on
-    return Watermark(
-        carrier=recipes.ROBUST_CARRIER,
-        placement=network.mean,
-        edits=edits,
-        worth=recipes.robust_worth(edits),
-        **common,
-    )
+        common |= {"carrier": recipes.LIGHT_CARRIER, "placement": network.mean, "worth": worth}
+    else:
+        edits = 0.1 if edits is None else edits
+        check_number("edits", edits, 0, max(recipes.ROBUST_EDITS))  # the range that the policy was trained on
+        goal = {"edits": edits, "worth": recipes.robust_worth(edits)}
+        common |= {"carrier": recipes.ROBUST_CARRIER, "placement": network.mean, **goal}
+    if network.carrier not in (None, common["carrier"].kind):
+        raise PolicyError(
+            f"{policy} was trained for {network.carrier}, and preset {preset!r} marks with "
+            f"{common['carrier'].kind}: choose its preset, or pass its carrier and load_policy(path).mean "
+            "to wmlib.Watermark"
+        )
+    return Watermark(context=context, **common)
 
 
 def greenlist(delta: float = 2.0, gamma: float = 0.25, context: int = 2, **common: Any) -> Scheme:
@@ -236,27 +243,64 @@ def scheme(
     text has a model of its own, and always uses that one's.
     `alpha` is the share of unmarked texts that the detector may flag.
     """
+    secret = Key(key)  # first, for if there is none then `name` may be the key, which no error may show
+    if isinstance(key, str) and key in SCHEMES and not (isinstance(name, str) and name in SCHEMES):
+        raise ValueError("give the scheme's name first, and then the key")
     make = _choose("scheme", name, SCHEMES)
     defaults = {n: p.default for n, p in inspect.signature(make).parameters.items() if n != "common"}
     for setting in settings:
         _choose(f"{name} setting", setting, defaults)
-    made = make(**settings, key=Key(key), tokenizer=tokenizer, alpha=alpha)
+    settings = anchored(settings)
+    made = make(**settings, key=secret, tokenizer=tokenizer, alpha=alpha)
     made.name, made.settings = name, defaults | settings
     return made
 
 
 def load_scheme(
-    path: str | Path, key: str | bytes | int | Key | None = None, *, tokenizer: Any = None
+    path: str | Path, key: str | bytes | int | Key | None = None, *, tokenizer: Any = None, **parts: Any
 ) -> Scheme:
-    """The scheme that `Scheme.save` described. Pass `tokenizer` if it is no longer where it was."""
+    """The scheme that `Scheme.save` described. Pass `tokenizer` if it is no longer where it was.
+
+    A class of your own must be defined first, and any argument of it that is code is passed again, by name.
+    """
+    secret = Key(key)
+    if not Path(path).is_file() and isinstance(key, str) and Path(key).is_file():
+        raise ValueError("give the path of the settings first, and then the key")
     info = unstamp("settings", Path(path).read_bytes(), path)
     if missing := {"scheme", "settings", "alpha", "tokenizer", "fingerprint"} - info.keys():
         raise ValueError(f"{path} is damaged: it lacks {', '.join(sorted(missing))}")
-    tokenizer = info["tokenizer"] if tokenizer is None else tokenizer
-    made = scheme(info["scheme"], key, tokenizer=tokenizer, alpha=info["alpha"], **info["settings"])
+    settings = found(info["settings"] | {"tokenizer": info["tokenizer"]}, info.get("beside", {}), path)
+    settings |= {} if tokenizer is None else {"tokenizer": tokenizer}
+    if "arguments" in info:
+        made = _own_scheme(info["scheme"], info["arguments"], parts | settings | {"key": key})
+        made.alpha = info["alpha"]
+    else:
+        made = _built_in(info["scheme"], secret, settings | parts | {"alpha": info["alpha"]})
     if made.tokenizer.fingerprint != info["fingerprint"]:
         raise ValueError(
             f"{path} was saved for the tokenizer of {info['tokenizer']} (fingerprint {info['fingerprint']}), "
             f"but {made.tokenizer.name} has fingerprint {made.tokenizer.fingerprint}"
         )
     return made
+
+
+def _built_in(name: str, key: Key, settings: dict[str, Any]) -> Scheme:
+    """A detector needs no policy, so one that is lost or unfit stops only the marking."""
+    try:
+        return scheme(name, key, **settings)
+    except (FileNotFoundError, PolicyError) as error:
+        if not settings.get("policy"):
+            raise
+        policy = settings.pop("policy")
+        made: Any = scheme(name, key, **settings)
+        made.placement, made.settings["policy"] = Missing(str(error)), policy
+        return made
+
+
+def _own_scheme(name: str, arguments: dict[str, Any], given: dict[str, Any]) -> Scheme:
+    classes = {one.__qualname__: one for one in descendants(Scheme)}  # type: ignore[type-abstract]
+    if name not in classes:
+        raise ValueError(f"these settings are for a class {name}: define or import it before you load them")
+    positional = [rebuilt(argument, given) for argument in arguments["positional"]]
+    named = {label: rebuilt(argument, given) for label, argument in arguments["named"].items()}
+    return classes[name](*positional, **named)

@@ -4,8 +4,12 @@ A scheme is a loop that asks a writer for each step, and `generate` is a loop th
 To let both be, the scheme's loop runs in a thread, and the two take strict turns.
 """
 
+import sys
+import traceback
+import warnings
 import weakref
 from collections.abc import Iterable
+from contextlib import suppress
 from queue import SimpleQueue
 from threading import Thread
 from typing import Any
@@ -20,7 +24,10 @@ from wmlib.schemes.base import Scheme
 from wmlib.schemes.multibit.base import Message
 from wmlib.schemes.multibit.embedding import MessageScheme
 from wmlib.schemes.rewriting.base import Rewriter
+from wmlib.tokenizer import Tokenizer, load_tokenizer
 from wmlib.writer import Writer, random_seeds
+
+MOST_SPARE = 1.1  # logits for each token: a model may pad its vocabulary
 
 
 class _FedWriter(Writer):
@@ -77,7 +84,9 @@ class WatermarkProcessor(LogitsProcessor):
             ).start()
         elif not torch.equal(input_ids[:, :-1], self.seen):
             raise ValueError(
-                "a watermark needs each text to grow token by token: use do_sample=True, with one beam"
+                "a watermark needs each text to grow one token at a time, which beam search and speculative "
+                "decoding do not allow: generate with one beam, and with no assistant_model or "
+                "prompt_lookup_num_tokens"
             )
         self.seen = input_ids
         self.inbox.put((input_ids[:, -1].cpu(), scores))
@@ -102,8 +111,14 @@ class Watermarking(BaseWatermarkingConfig):
     def __deepcopy__(self, memo: dict) -> Watermarking:
         return self  # `generate` copies its settings, and this has no state
 
-    def to_dict(self) -> dict[str, Any]:
-        return {"scheme": repr(self.mark)}  # never the key
+    def to_dict(self) -> None:
+        """A saved generation config holds no watermark, because it must not hold the key."""
+        if any(frame.f_code.co_name == "to_json_file" for frame, _ in traceback.walk_stack(None)):
+            warnings.warn(
+                "the saved generation config leaves the watermark out, so that it holds no key. Save the "
+                "scheme too, and set watermarking_config again after loading",
+                stacklevel=2,
+            )
 
     def __repr__(self) -> str:
         return f"Watermarking({self.mark!r})"
@@ -112,9 +127,22 @@ class Watermarking(BaseWatermarkingConfig):
         """Everything was checked when it was made."""
 
     def construct_processor(self, vocab_size: int, device: Any = None) -> WatermarkProcessor:
-        if not 0 <= vocab_size - self.mark.tokenizer.size < 1024:  # a model may pad its vocabulary a little
+        # transformers hands over only a size. The model and its settings are among its caller's variables.
+        caller = sys._getframe(1).f_locals
+        settings: Any = caller.get("generation_config")
+        if getattr(settings, "do_sample", False) and (settings.top_k == 1 or settings.top_p == 0):
+            raise ValueError("top_k=1 or top_p=0 leaves no choice to mark: sample among more tokens")
+        if not _reads(self.mark.tokenizer, getattr(caller.get("self"), "name_or_path", ""), vocab_size):
             raise ValueError(
                 f"this scheme reads text with the tokenizer of {self.mark.tokenizer.name}, which is not this "
                 "model's: make the scheme with tokenizer= the model's name"
             )
         return WatermarkProcessor(self)
+
+
+def _reads(tokenizer: Tokenizer, model: str, logits: int) -> bool:
+    """Whether a tokenizer is that of the named model. For one that comes with none, only their sizes can tell."""
+    with suppress(ValueError):
+        if model and (own := load_tokenizer(model)).size > logits / 2:
+            return tokenizer.agrees_with(own)
+    return tokenizer.size <= logits <= MOST_SPARE * tokenizer.size

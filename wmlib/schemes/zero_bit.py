@@ -1,7 +1,7 @@
 """The zero-bit watermark: any carrier, any placement, and a detector that needs to know only the carrier."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from wmlib.checks import as_strings, check_count
+from wmlib.checks import check_count
 from wmlib.keys import Key
 from wmlib.placement.carriers import Carrier, evidence_id
 from wmlib.placement.mdp import Environment, Goal, Placement
 from wmlib.schemes.base import Scheme
-from wmlib.schemes.search import Span, best_window, original_offset, sharpen
+from wmlib.schemes.reading import Finding, Reading, SumReading
 from wmlib.stats import Null
 from wmlib.tokenizer import GPT2
 from wmlib.writer import Writer
@@ -82,15 +82,31 @@ class Watermark(Scheme):
             counted[width + whole[np.unique(ids[whole], return_index=True)[1]]] = True
         return scores, counted
 
-    def test_many(self, texts: list[Tensor]) -> Iterable[tuple[float, int, float]]:
+    def test(self, tokens: Tensor) -> tuple[float, int, float]:
+        return self._sums([tokens])[0][0]
+
+    def _sums(self, texts: list[Tensor]) -> tuple[list[tuple[float, int, float]], NDArray, NDArray]:
+        """Each text's test, and the `scores` of all of them, end to end: far quicker than one by one."""
         owners = np.arange(len(texts)).repeat([text.shape[0] for text in texts])
         (scores, counted), null = self.scores(torch.cat(texts), owners), self.carrier.null
         owners = owners[counted]
         totals, n = np.bincount(owners, scores[counted], len(texts)), np.bincount(owners, None, len(texts))
-        return zip(null.p_value(totals, n).tolist(), n.tolist(), null.z(totals, n).tolist())
+        return (
+            [*zip(null.p_value(totals, n).tolist(), n.tolist(), null.z(totals, n).tolist())],
+            scores,
+            counted,
+        )
 
-    def test(self, tokens: Tensor) -> tuple[float, int, float]:
-        return next(iter(self.test_many([tokens])))
+    def readings(self, texts: list[Tensor]) -> list[Reading]:
+        if not self._keeps_test_of(Watermark):
+            return super().readings(texts)
+        tested, scores, counted = self._sums(texts)
+        rows = [slice(*edges) for edges in pairwise(accumulate((text.shape[0] for text in texts), initial=0))]
+        law = self.carrier.null, self.context
+        return [
+            SumReading(self, tokens, Finding(hit.p_value, hit), False, scores[own], counted[own], *law)
+            for tokens, hit, own in zip(texts, self._hits(tested), rows)
+        ]
 
     def evidence(self, text: str) -> Evidence:
         """What each token of `text` adds to the test."""
@@ -98,17 +114,3 @@ class Watermark(Scheme):
         return Evidence(
             self.tokenizer.pieces(tokens.tolist()), *self.scores(tokens), self.carrier.null, self.alpha
         )
-
-    def locate(self, texts: str | Iterable[str]) -> list[Span]:
-        """Search each text for a marked passage. The p-value pays for the search, so it is as valid as any."""
-        spans = []
-        for text in as_strings("texts", texts):
-            evidence = self.evidence(text)
-            z = evidence.null.z(evidence.scores, 1) * evidence.counted
-            p_value, *window = best_window(evidence.scores, evidence.counted, evidence.null)
-            first, last = sharpen(z, *window)
-            n, edges = int(evidence.counted[first:last].sum()), (max(first - self.context, 0), last)
-            start, end = (original_offset(text, len("".join(evidence.pieces[:edge]))) for edge in edges)
-            score = float(z[first:last].sum()) / max(n, 1) ** 0.5
-            spans.append(Span(p_value, p_value <= self.alpha, n, score, start, end))
-        return spans

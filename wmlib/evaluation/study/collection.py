@@ -1,5 +1,6 @@
 """From the sheets that come back to tidy, unblinded tables."""
 
+import calendar
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,7 +11,13 @@ import pandas as pd
 from wmlib.evaluation.study import sheets
 from wmlib.evaluation.study.design import CHECK, Study, Trial
 
-_WHOLE = re.compile(r"(\d{1,9})(?:[.,]0+)?(?:\s*[-=:(]?\s*[^\W\d][^\d]*)?")  # 7, 7.0, or "7 (excellent)"
+_WHOLE = re.compile(r"(\d{1,9})(?:[.,]0+)?(\s*[-=:(]?\s*[^\W\d][^\d]*)?")  # 7, 7.0, or "7 (excellent)"
+# A spreadsheet turns a hedge such as 4-5 into a date, with its month in any language. Neither is a score.
+_NO_LABEL = re.compile(
+    rf"-(?!(?:good|poor|fair|bad|ok|okay|fine|best|low|high)$)\w{{2,5}}\.?$|\W*(?:{'|'.join(calendar.month_abbr[1:])})\.?$"
+    rf"|\W*(?:{'|'.join(calendar.month_name[1:])})$|\s*[月월]|\s+(?:or|to)\b",
+    re.IGNORECASE,
+)
 _TIES = {"tie", "same", "equal", "neither"}
 
 
@@ -24,7 +31,8 @@ class Answers(NamedTuple):
 
 
 def _whole(text: str) -> int | None:
-    return int(match[1]) if (match := _WHOLE.fullmatch(text)) else None
+    match = _WHOLE.fullmatch(text)
+    return int(match[1]) if match and not _NO_LABEL.match(match[2] or "") else None
 
 
 def _files(sources: str | Path | Iterable[str | Path]) -> list[Path]:
@@ -75,8 +83,8 @@ def _read(study: Study, files: list[Path]) -> dict[tuple[Trial, str], float]:
 def collect(study: Study, sources: str | Path | Iterable[str | Path], *, may_fail: int = 0) -> Answers:
     """Read returned sheets, or folders of them, and unblind them. No file is changed.
 
-    A rater fails a check by not scoring the shuffled text below the real one on the study's first scale, and is
-    left out after more than `may_fail` of those.
+    A rater fails a check by not scoring the shuffled text below the real one on the study's first scale, which
+    includes leaving it blank, and is left out after more than `may_fail` of those.
     """
     values, scales = _read(study, _files(sources)), {sheets.plain(scale): scale for scale in study.scales}
     scores = [
@@ -97,13 +105,15 @@ def collect(study: Study, sources: str | Path | Iterable[str | Path], *, may_fai
     first = table[table.check & (table.scale == study.scales[0])].set_index(["rater", "item"])
     gaps = (first.score[first.condition != CHECK] - first.score[first.condition == CHECK]).dropna()
     asked = pd.Series([trial.rater for trial in study.trials]).value_counts(sort=False) * 2 * len(scales)
-    counts = {"answered": table.rater.value_counts() / asked, "checks": gaps.groupby("rater").size()}
-    raters = pd.DataFrame(counts | {"failed": (gaps <= 0).groupby("rater").sum()}, index=asked.index).fillna(
-        0
-    )
-    raters = raters.astype({"checks": int, "failed": int}).assign(
-        kept=lambda r: (r.failed <= may_fail) & (r.answered > 0)
-    )
+    checks = pd.Series([trial.rater for trial in study.trials if trial.condition == CHECK]).value_counts()
+    failed = checks.sub((gaps > 0).groupby("rater").sum(), fill_value=0)
+    counts = {
+        "answered": table.rater.value_counts() / asked,
+        "checks": gaps.groupby("rater").size(),
+        "failed": failed,
+    }
+    raters = pd.DataFrame(counts, index=asked.index).fillna(0).astype({"checks": int, "failed": int})
+    raters["kept"] = (raters.failed <= may_fail) & (raters.answered > 0)
     kept = set(raters.index[raters.kept])
     choices = [
         (t.rater, t.item, t.condition, v) for (t, q), v in sorted(values.items()) if q == sheets.BETTER

@@ -6,6 +6,7 @@ We average the likelihood ratio over all messages instead, which gives a valid p
 
 import math
 from abc import abstractmethod
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from wmlib.checks import check_count
 from wmlib.placement.carriers import FULL, Tilt
 from wmlib.schemes.multibit.base import Decoding, digits, from_digits
 from wmlib.schemes.multibit.embedding import MessageScheme
+from wmlib.schemes.multibit.rivals import MIXED_NATS, SIZES, repeated, second_message
 from wmlib.stats import p_of_evidence
 from wmlib.writer import Writer
 
@@ -37,7 +39,17 @@ class Assignment(MessageScheme):
 
     def __init__(self, key: Any, *, width: int, delta: float, gamma: float, **rest: Any) -> None:
         super().__init__(key, **rest)
-        self.tilt, self.width, self.symbols = Tilt(delta, gamma), width, -(-self.bits // width)
+        self.tilt, self.width = Tilt(delta, gamma), width
+        self.lay_out()
+
+    def lay_out(self) -> None:
+        self.symbols = -(-self.bits // self.width)
+
+    def look_alike(self, message: int) -> int | None:
+        return repeated(self.spell(message), self.width)
+
+    def rival_sizes(self, tokens: Tensor) -> Iterable[int]:
+        return [bits for bits in SIZES if bits <= self.most_bits and bits % self.width == 0]
 
     @abstractmethod
     def green(self, seeds: Tensor, tokens: Tensor, values: Tensor) -> Tensor:
@@ -49,13 +61,32 @@ class Assignment(MessageScheme):
     def push(self, writer: Writer, seeds: Tensor, symbols: Tensor) -> Tensor:
         return self.tilt.reweight(writer.probs, self.green(seeds, writer.candidates, symbols), FULL)
 
+    def ballots(self, tokens: Tensor, width: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """For some tokens at a time: their symbols (N,), and whether they are green for each value (N, 2^width)."""
+        (index, seeds, places), values = self.scored(tokens), torch.arange(2**width)
+        for seed, token, place in zip(*(part.split(4096) for part in (seeds, tokens[index], places))):
+            yield place, self.green(seed[:, None], token[:, None], values).long()
+
     def votes(self, tokens: Tensor) -> tuple[NDArray, NDArray]:
         """The vote table (symbols, values), and the tokens that fell on each symbol (symbols,)."""
-        (index, seeds, places), values = self.scored(tokens), torch.arange(2**self.width)
-        table = torch.zeros(self.symbols, len(values), dtype=torch.long)
-        for seed, token, place in zip(*(part.split(4096) for part in (seeds, tokens[index], places))):
-            table.index_add_(0, place, self.green(seed[:, None], token[:, None], values).long())
-        return table.numpy(), np.bincount(places.numpy(), minlength=self.symbols)
+        table, n = torch.zeros(self.symbols, 2**self.width, dtype=torch.long), np.zeros(self.symbols, int)
+        for places, green in self.ballots(tokens, self.width):
+            table.index_add_(0, places, green)
+            n += np.bincount(places.numpy(), minlength=self.symbols)
+        return table.numpy(), n
+
+    def is_mixed(self, tokens: Tensor, guess: int, width: int) -> bool:
+        """Whether the votes fit better with a second message, in digits of `width` bits, beside `guess`."""
+        spelled, counts = torch.tensor(self.spell(guess)), np.zeros(self.symbols * 2**width * 4)
+        for places, green in self.ballots(tokens, width):
+            kinds = (
+                2 * green.gather(1, spelled[places, None]) + green
+            )  # green for neither, the second, the first, both
+            cells = (places[:, None] * 2**width + torch.arange(2**width)) * 4 + kinds
+            counts += np.bincount(cells.flatten().numpy(), minlength=len(counts))
+        ratios = np.exp(log_ratios(np.array([0, 1]), np.array(1), self.tilt.gamma))  # (L, 2) of one token
+        counts = counts.reshape(self.symbols, -1, 4)
+        return second_message(counts, ratios[:, [0, 0, 1, 1]], ratios[:, [0, 1, 0, 1]]) > MIXED_NATS
 
     def possible(self, table: NDArray) -> NDArray:
         """The table with -inf for the values of the first digit that would make a message too large."""
@@ -73,16 +104,26 @@ class Assignment(MessageScheme):
         table, n = self.votes(tokens)
         guess, total = self.search(table, n)
         rows, scored, null = range(self.symbols), int(n.sum()), self.tilt.null
-        green = np.array(
-            [table[rows, self.spell(m)].sum() for m in (guess, guess if claim is None else claim)]
-        )
-        best, claimed = logsumexp(log_ratios(green, np.array(scored), self.tilt.gamma), axis=0) - math.log(
-            len(LIFTS)
-        )
+
+        def green(message: int) -> NDArray:
+            return table[rows, self.spell(message)].sum()
+
+        def fit(message: int) -> float:
+            ratios = log_ratios(green(message), np.array(scored), self.tilt.gamma)
+            return float(np.logaddexp.reduce(ratios)) - math.log(len(LIFTS))
+
+        tested = guess if claim is None else claim
         evidence = total - self.bits * math.log(2) if scored else 0.0
-        p_value = p_of_evidence(evidence) if claim is None else float(null.p_value(green[1], scored))
-        confidence = min(math.exp(best - total), 1.0)
-        return Decoding(p_value, scored, float(null.z(green[1], scored)), guess, confidence, best - claimed)
+        return Decoding(
+            p_value=p_of_evidence(evidence) if claim is None else float(null.p_value(green(claim), scored)),
+            n_scored=scored,
+            score=float(null.z(green(tested), scored)),
+            best_guess=guess,
+            confidence=math.exp(min(fit(guess) - total, 0)),
+            lead=fit(guess) - fit(tested),
+            fit=fit,
+            is_mixed=lambda: self.is_mixed(tokens, guess, self.width),
+        )
 
 
 class MPAC(Assignment):

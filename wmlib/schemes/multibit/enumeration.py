@@ -21,6 +21,7 @@ from wmlib.placement.carriers import FULL, Carrier, Gumbel, Tilt
 from wmlib.results import Detection
 from wmlib.schemes.multibit.base import CONFIDENCE, Decoding
 from wmlib.schemes.multibit.embedding import MessageScheme
+from wmlib.schemes.multibit.rivals import SECOND_P
 from wmlib.writer import Writer
 
 CHUNK = 2**17  # messages scored at a time, which the processor's cache can hold
@@ -53,13 +54,18 @@ class Enumeration(MessageScheme):
                 f"a search of {self.bits} bits takes at most {MOST_LOOKUPS // tried:,} tokens, not "
                 f"{len(tokens):,}: pass an excerpt, or test one message with message="
             )
-        (scorer, law, n), best, guess = self.scorer(tokens), -1.0, 0
+        (scorer, law, n), leaders = self.scorer(tokens), list[tuple[float, int]]()
         for start in self._starts() if claim is None else [claim]:
             totals = scorer(start, min(CHUNK, tried))
-            if totals.max() > best:
-                best, guess = float(totals.max()), start + int(totals.argmax())
-        p_value, z = law(best)
-        return Decoding(min(p_value * tried, 1), n, z, guess, 1 - min(p_value * tried, 1))
+            for _ in range(2):  # the runner-up too
+                leaders.append((-float(totals[top := int(totals.argmax())]), start + top))
+                totals[top] = 0
+        (best, guess), (second, _), *_ = sorted(leaders)
+        p_value, z = law(-best)
+        p_value = min(p_value * tried, 1)
+        return Decoding(
+            p_value, n, z, guess, 1 - p_value, is_mixed=lambda: law(-second)[0] * tried <= SECOND_P
+        )
 
     def read_back(self, texts: list[str]) -> list[Detection]:
         """Spares the search: the message comes back if its own p-value survives the correction for one."""

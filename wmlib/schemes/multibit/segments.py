@@ -3,6 +3,7 @@
 import json
 import math
 from bisect import bisect_left
+from collections.abc import Iterable
 from functools import lru_cache
 from importlib import resources
 from typing import Any
@@ -18,9 +19,11 @@ from wmlib import keys
 from wmlib.schemes.multibit.assignment import LIFTS, Assignment, log_ratios
 from wmlib.schemes.multibit.base import digits, from_digits
 from wmlib.schemes.multibit.reed_solomon import PARITY, Code
+from wmlib.schemes.multibit.rivals import LEAST_BITS, SIZES
 from wmlib.tokenizer import Tokenizer
 
 MOST_EDITS, RISK = 40, 0.001  # of the edit-distance bound
+WIDEST = 8  # bits in a symbol, at any size
 
 
 @lru_cache(maxsize=8)
@@ -50,12 +53,33 @@ class Segments(Assignment):
     label, most_bits = "segments", 64
 
     def __init__(self, key: Any, *, bits: int, balanced: bool, code: bool, soft: bool, **rest: Any) -> None:
-        super().__init__(key, bits=bits, width=1, **rest)
         if not all(isinstance(switch, bool) for switch in (balanced, code, soft)):
             raise ValueError("balanced, code and soft must each be True or False")
-        self.code, self.balanced, self.coded, self.soft = Code.for_bits(self.bits), balanced, code, soft
+        self.balanced, self.coded, self.soft = balanced, code, soft
+        super().__init__(key, bits=bits, width=1, **rest)
+
+    def lay_out(self) -> None:
+        self.code = Code.for_bits(self.bits)
         self.width = self.code.width
-        self.symbols = self.code.data + PARITY if code else -(-self.bits // self.width)
+        self.symbols = self.code.data + PARITY if self.coded else -(-self.bits // self.width)
+
+    def look_alike(self, message: int) -> int | None:
+        """Small symbols may be a codeword of a size with as many rows and narrower digits too."""
+        spelled = self.spell(message)
+        for other in map(self.resized, range(LEAST_BITS, self.bits)):
+            if other.symbols == self.symbols and max(spelled) < 2**other.width:
+                twin = from_digits(spelled[: self.symbols - PARITY * self.coded], other.width)
+                is_short = twin.bit_length() <= min(other.bits, message.bit_length() - LEAST_BITS)
+                if is_short and other.spell(twin) == spelled:
+                    return other.bits
+        return None
+
+    def rival_sizes(self, tokens: Tensor) -> Iterable[int]:
+        return [bits for bits in SIZES if bits <= self.most_bits]
+
+    def is_mixed(self, tokens: Tensor, guess: int, width: int) -> bool:
+        """Two sizes may share their rows and differ only in width, so a second message gets the widest digits."""
+        return super().is_mixed(tokens, guess, WIDEST)
 
     def spell(self, message: int) -> list[int]:
         if not self.coded:

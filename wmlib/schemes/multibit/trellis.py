@@ -6,6 +6,7 @@ overlap, and Viterbi's algorithm finds the best of all 2^bits messages in one pa
 """
 
 import math
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -20,12 +21,16 @@ from wmlib.placement.carriers import FULL, Gumbel
 from wmlib.schemes.kth import TYPICAL_P
 from wmlib.schemes.multibit.base import Decoding, from_digits
 from wmlib.schemes.multibit.embedding import MessageScheme
+from wmlib.schemes.multibit.rivals import MIXED_NATS, SIZES
 from wmlib.stats import p_of_evidence
 from wmlib.writer import Writer
 
 # A token of probability p wins with u ~ Beta(1/p, 1). The decoder cannot know p, so it averages over TYPICAL_P.
 # These weights fit GPT-2's text, with more on p = 1 to cover edited tokens, whose u is uniform.
 TYPICAL_WEIGHTS = np.array([0.28, 0.21, 0.17, 0.15, 0.12, 0.07])
+MARKED_SHARES = np.linspace(0.1, 1, 10)  # of a text's tokens, where the rest are edited or another writer's
+DETOUR = 0.3  # the chance that a second message differs in a bit, soon after one in which it did
+RIVALS = 4  # other sizes that are decoded in full
 
 
 @cache
@@ -70,7 +75,11 @@ class Trellis(MessageScheme):
     def __init__(self, key: Any, *, window: int, **rest: Any) -> None:
         super().__init__(key, **rest)
         check_count("window", window, 1, 16)
-        self.window = min(window, self.bits)
+        self.widest = window
+        self.lay_out()
+
+    def lay_out(self) -> None:
+        self.window = min(self.widest, self.bits)
         self.symbols = self.bits + self.window - 1
 
     def spell(self, message: int) -> list[int]:
@@ -81,22 +90,74 @@ class Trellis(MessageScheme):
         u = (keys.entries(keys.mix(seeds, writer.candidates), symbols) + 0.5) / 2**16
         return Gumbel().reweight(writer.probs, u, FULL)
 
+    def vectors(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """For each token that counts (N,): the seed of the vector that its window reads, and its position."""
+        index, seeds, places = self.scored(tokens)
+        return keys.mix(seeds, tokens[index]), places
+
     def table(self, tokens: Tensor) -> tuple[NDArray, int]:
         """Each window's log-likelihood ratio at each position (positions, 2^window), and the tokens scored."""
-        index, seeds, places = self.scored(tokens)
+        vectors, places = self.vectors(tokens)
         table = np.zeros((self.symbols, 2**self.window), np.float32)
-        for seed, place in torch.stack([keys.mix(seeds, tokens[index]), places], 1).tolist():
+        for seed, place in zip(vectors.tolist(), places.tolist()):
             table[place] += log_ratios().take(keys.stretch(seed, 0, table.shape[1]))
-        return table, len(index)
+        return table, len(places)
 
     def decode(self, tokens: Tensor, claim: int | None = None) -> Decoding:
         table, n = self.table(tokens)
         guess, total = from_digits((window & 1 for window in viterbi(table)[: self.bits]), 1), forward(table)
-        best, claimed = (
-            float(table[range(self.symbols), self.spell(message)].sum(dtype=float))
-            for message in (guess, guess if claim is None else claim)
-        )
-        evidence = (total - self.bits * math.log(2) if claim is None else claimed) if n else 0.0
+
+        def fit(message: int) -> float:
+            return float(table[range(self.symbols), self.spell(message)].sum(dtype=float))
+
+        evidence = (total - self.bits * math.log(2) if claim is None else fit(claim)) if n else 0.0
         return Decoding(
-            p_of_evidence(evidence), n, evidence, guess, math.exp(min(best - total, 0)), best - claimed
+            p_value=p_of_evidence(evidence),
+            n_scored=n,
+            score=evidence,
+            best_guess=guess,
+            confidence=math.exp(min(fit(guess) - total, 0)),
+            lead=fit(guess) - fit(guess if claim is None else claim),
+            fit=fit,
+            is_mixed=lambda: self.second_message(tokens, guess) > MIXED_NATS,
         )
+
+    def second_message(self, tokens: Tensor, guess: int) -> float:
+        """ln of how much likelier the text is if half of its marked tokens carry some other path than `guess`.
+
+        Viterbi's algorithm would splice two such paths into a third. The forward algorithm sums over the other.
+        """
+        vectors, places = self.vectors(tokens)
+        path, ratios = self.spell(guess), np.exp(log_ratios())
+        own = ratios[keys.entries(vectors, torch.tensor(path)[places])]  # (N,) each token's, under the guess
+        alone = np.log1p(MARKED_SHARES[:, None] * (own - 1)).sum(1)
+        # The other writer's tokens looked unmarked to that fit, wherever the two paths part.
+        share = min(1.5 * float(MARKED_SHARES[alone.argmax()]), 1.0)
+        table = self._detours(path)
+        rest = (1 - share + share * own / 2).tolist()
+        for seed, place, base in zip(vectors.tolist(), places.tolist(), rest):
+            table[place] += np.log(base + share / 2 * ratios.take(keys.stretch(seed, 0, table.shape[1])))
+        return forward(table) - float(alone.max())
+
+    def _detours(self, path: list[int]) -> NDArray:
+        """ln of a prior (positions, 2^window) over other paths, which seldom leave `path` and soon come back."""
+        differences = np.arange(2**self.window)
+        parting = np.where(differences >> 1, DETOUR, 1 / (self.bits + 1))
+        prior = np.log(np.where(differences & 1, parting, 1 - parting)).astype(np.float32)
+        table = np.zeros((self.symbols, len(prior)), np.float32)
+        for place, window in enumerate(path[: self.bits]):  # the padding after that leaves no choice
+            table[place] = prior.take(differences ^ window)
+        return table
+
+    def rival_sizes(self, tokens: Tensor) -> Iterable[int]:
+        """A decoding is dear. At the true size, the tokens that do not fit 0 lie in one run of positions."""
+        index, seeds, _ = self.scored(tokens)
+        fits = log_ratios()[keys.entries(keys.mix(seeds, tokens[index]), torch.tensor(0))]
+        hashes = self.key.seeds(tokens[:-1].unfold(0, self.context, 1)[index - self.context], "place").numpy()
+
+        def worst_run(bits: int) -> float:
+            symbols = self.resized(bits).symbols
+            sums = np.append(0, np.bincount(hashes % symbols, fits - fits.mean() / 2, symbols).cumsum())
+            return float((sums - np.maximum.accumulate(sums)).min())
+
+        return sorted(SIZES, key=worst_run)[:RIVALS]

@@ -15,6 +15,7 @@ from wmlib.sampling import generate
 from wmlib.schemes.base import NoMarkWarning, Scheme
 from wmlib.schemes.multibit.base import Message, Messenger
 from wmlib.schemes.rewriting.faithful import faithfulness
+from wmlib.schemes.rewriting.verbatim import Spans, keeps, verbatim
 from wmlib.splitting import passages
 from wmlib.writer import Writer, seed_or_fresh, seeded
 
@@ -27,10 +28,18 @@ class Document(NamedTuple):
 
     passages: list[str]  # each with the white space before it
     message: int  # 0 for a scheme that carries none
+    verbatim: list[Spans]  # what each passage must keep: quotations, code and the like
+
+    @classmethod
+    def of(cls, text: str, message: int | None) -> Document:
+        cut = passages(text.removeprefix(BOM))
+        return cls(cut, message or 0, verbatim(cut))
 
 
 class Rewriter(Scheme):
     """Subclass this, with `reword` and `test`, for a scheme that marks existing text."""
+
+    passage_tokens = 512
 
     @abstractmethod
     def reword(self, documents: list[Document]) -> list[list[str]]:
@@ -48,22 +57,34 @@ class Rewriter(Scheme):
     ) -> list[Rewrite]:
         """Reword each text so that it carries the mark, and `message`: one for all, or a list with one for each.
 
-        A passage that cannot be reworded faithfully stays as it was, and so does all white space between
-        passages. Each text is then read back, and one that fails says why in its `problem`.
+        Quotations and code stay as they were, and so does a passage that cannot be reworded faithfully. Each text
+        is then read back. One that does not carry its mark is returned unchanged, and says why in its `problem`.
         """
+        results = [*map(self.checked, self.attempt(texts, message=message, seed=seed))]
+        if results and all(one.problem and one.text == one.original for one in results):
+            warnings.warn(
+                f"no text came out marked. The first: {results[0].problem}", NoMarkWarning, stacklevel=2
+            )
+        return results
+
+    def attempt(
+        self,
+        texts: str | Iterable[str],
+        *,
+        message: Message | Iterable[Message] | None = None,
+        seed: int | None = None,
+    ) -> list[Rewrite]:
+        """`rewrite` without the reading back, for measuring: each text is reworded, however faint its mark."""
         texts = as_strings("texts", texts)
         check_length(texts, MAX_CHARACTERS)
         sent, seed = self._to_send(message, len(texts)), seed_or_fresh(seed)
-        documents = [Document(passages(text.removeprefix(BOM)), n or 0) for text, n in zip(texts, sent)]
+        documents = [*map(Document.of, texts, sent)]
         with seeded(seed):
             drafts = self.reword(documents)
-        results = [_assemble(*each) for each in zip(texts, documents, drafts, strict=True)]
-        verdicts = [self._read_back(result.text, number) for result, number in zip(results, sent)]
-        if results and not any(found for found, _ in verdicts):
-            warnings.warn(
-                f"no text came out marked. The first: {verdicts[0][1]}", NoMarkWarning, stacklevel=2
-            )
-        return [replace(r, message=n, problem=why) for r, n, (_, why) in zip(results, sent, verdicts)]
+        return [
+            replace(_assemble(text, document, draft), message=number)
+            for text, document, draft, number in zip(texts, documents, drafts, sent, strict=True)
+        ]
 
     def _to_send(self, message: Any, count: int) -> list[Any]:
         """Each text's message as a number, or None if this scheme carries none."""
@@ -73,18 +94,30 @@ class Rewriter(Scheme):
             raise ValueError(f"{self.name} carries no message: use a scheme that does, such as 'waterfall'")
         return [None] * count
 
-    def _read_back(self, text: str, sent: int | None) -> tuple[bool, str | None]:
-        """Whether the mark is there, and what falls short, if anything does."""
-        (hit,) = self.detect(text, message=sent) if isinstance(self, Messenger) else self.detect(text)
-        if not hit.detected:
-            cause = hit.problem or "too few of its words could be changed faithfully"
-            return False, f"this text does not carry its mark (p = {hit.p_value:.2g}): {cause}"
-        if sent is not None and self.detect(text)[0].message != sent:
-            return (
-                True,
-                "detect(message=...) verifies this text's message, but reading it blind needs more text",
+    def checked(self, draft: Rewrite) -> Rewrite:
+        """What to hand back for an `attempt`: itself if it carries its mark, and else its original."""
+        if cause := self._shortfall(draft):
+            problem = f"this text is unchanged, and does not carry its mark: {cause}"
+            return replace(
+                draft, text=draft.original, unchanged=draft.passages, similarities=[], problem=problem
             )
-        return True, None
+        if draft.message is not None and self.detect(draft.text)[0].message != draft.message:
+            problem = "detect(message=...) verifies this text's message, but reading it blind needs more text"
+            return replace(draft, problem=problem)
+        return draft
+
+    def _shortfall(self, draft: Rewrite) -> str | None:
+        """Why a draft does not count as marked, if it does not."""
+        claims: dict[str, Any] = {} if draft.message is None else {"message": draft.message}
+        (hit,) = self.detect(draft.text, **claims)
+        if not hit.detected:
+            return hit.problem or f"too few of its words could be changed faithfully (p = {hit.p_value:.2g})"
+        if isinstance(self, Messenger) and draft.message is not None:
+            # A mark that would confirm someone else's message too is worse than none.
+            near_misses = [draft.message ^ 1 << bit for bit in range(self.bits)]
+            if any(hit.detected for hit in self.detect([draft.text] * self.bits, message=near_misses)):
+                return "too few of its words could be changed faithfully to fix every bit of the message"
+        return None
 
     def generate(
         self, lm: LanguageModel, prompts: str | Iterable[str], *, seed: int | None = None, **sampling: Any
@@ -109,10 +142,13 @@ class RewritingScheme(Rewriter, Messenger):
 def _assemble(original: str, document: Document, draft: list[str]) -> Rewrite:
     """The original, with those of the draft's passages that are faithful."""
     old, new = document.passages, list(document.passages)
-    changed = [i for i, (a, b) in enumerate(zip(old, draft, strict=True)) if a.strip() != b.strip()]
-    cosines = faithfulness([old[i] for i in changed], [draft[i] for i in changed])
+    spaced = [a.replace(a.strip(), b.strip()) for a, b in zip(old, draft, strict=True)]  # as the original was
+    changed = [
+        i for i, one in enumerate(spaced) if one != old[i] and keeps(old[i], document.verbatim[i], one)
+    ]
+    cosines = faithfulness([old[i] for i in changed], [spaced[i] for i in changed])
     for i in compress(changed, cosines):
-        new[i] = old[i].replace(old[i].strip(), draft[i].strip())
+        new[i] = spaced[i]
     text = original.replace("".join(old), "".join(new), 1)
     similarities = [cosine for cosine in cosines if cosine]
     return Rewrite(text, len(old), len(old) - len(similarities), original=original, similarities=similarities)

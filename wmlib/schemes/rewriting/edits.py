@@ -1,9 +1,11 @@
 """A rewrite as a few edits to its original, each of which can be kept or undone by itself."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from wmlib.schemes.rewriting.faithful import faithfulness, parts
+from wmlib.schemes.rewriting.faithful import faithfulness, parts, swaps
+from wmlib.schemes.rewriting.meaning import sound
+from wmlib.schemes.rewriting.verbatim import Spans, keeps
 
 
 class Edit(NamedTuple):
@@ -31,6 +33,32 @@ def apply(passage: str, edits: Iterable[Edit]) -> str:
     return "".join(edited)
 
 
+def allowed(
+    passages: Sequence[str], verbatim: Sequence[Spans], offers: Sequence[Iterable[Edit]]
+) -> list[list[Edit]]:
+    """Of the edits on offer for each passage, those that spare its `verbatim` spans and swap no word unsoundly.
+
+    Every rewrite is checked in the end. But a scheme that picks among these wastes no passage on one bad edit.
+    """
+    sparing = [
+        (number, edit)
+        for number, (passage, spans, edits) in enumerate(zip(passages, verbatim, offers, strict=True))
+        for edit in sorted(edits)
+        if keeps(passage, spans, apply(passage, [edit]))
+    ]
+    swapped = [
+        ((number, edit), swap)
+        for number, edit in sparing
+        for swap in swaps(passages[number].strip(), apply(passages[number], [edit]).strip())
+    ]
+    unsound = {offer for (offer, _), fine in zip(swapped, sound([swap for _, swap in swapped])) if not fine}
+    kept = [list[Edit]() for _ in passages]
+    for number, edit in sparing:
+        if (number, edit) not in unsound:
+            kept[number].append(edit)
+    return kept
+
+
 def choose(passage: str, offers: Iterable[Edit], merit: Callable[[str], float], care: float) -> str:
     """The passage with the edits that raise its `merit` by more than `care` times their loss, found greedily.
 
@@ -41,9 +69,8 @@ def choose(passage: str, offers: Iterable[Edit], merit: Callable[[str], float], 
         return merit(apply(passage, edits)) - care * sum(edit.loss for edit in edits)
 
     kept, best = list[Edit](), worth([])
-    for edit in 2 * sorted(
-        offers, key=lambda edit: (-worth([edit]), edit)
-    ):  # again, now beside its neighbours
+    ranked = sorted(offers, key=lambda edit: (-worth([edit]), edit))
+    for edit in 2 * ranked:  # the second time, each is tried beside its neighbours
         trial = [other for other in kept if not edit.overlaps(other)] + [edit] * (edit not in kept)
         if (value := worth(trial)) > best:
             kept, best = trial, value

@@ -1,6 +1,6 @@
 """Whether a rewrite of a passage may stand in for it. The rules are for English, and err towards "no".
 
-They hold names, numbers and negations fixed, and the meaning near. They cannot tell who did what to whom.
+They hold names, numbers and negations fixed, and require the rewrite and its original to entail each other.
 """
 
 from collections import Counter
@@ -10,11 +10,13 @@ from itertools import product
 import regex
 from rapidfuzz.distance import Prefix
 
-from wmlib.networks import embed
+from wmlib.schemes.rewriting.meaning import Swap, cosines, remembered_equivalence, sound
 from wmlib.schemes.rewriting.vocabulary import NEGATIONS, NUMBER_WORDS, OPENERS, OPPOSITES, is_ordinary
 from wmlib.splitting import passages
 
 LEAST_SIMILARITY = 0.75
+LEAST_ENTAILMENT = 0.9  # of a whole passage, both ways
+LONGEST = 800  # characters in a passage that the entailment model can be trusted with
 LENGTH_RATIOS = (0.7, 1.4)  # of the rewrite's words to the original's
 
 _AFFIX = regex.compile(r"^(?:under|over|un|in|im|il|ir|dis|non|de|ex|re|mis)(?=...)|(?:less|ful)$")
@@ -81,6 +83,8 @@ def fault(original: str, rewrite: str) -> str | None:
     (None, 'a name changed')
     """
     original, rewrite = original.strip(), rewrite.strip()
+    if len(original) > LONGEST:
+        return "it is too long to check"
     if numbers(original) != numbers(rewrite):
         return "a number changed"
     if not (_keeps_names(original, rewrite) and _keeps_names(rewrite, original)):
@@ -96,18 +100,24 @@ def fault(original: str, rewrite: str) -> str | None:
     return None
 
 
-def cosines(pairs: set[tuple[str, str]]) -> dict[tuple[str, str], float]:
-    """The similarity of each pair of texts."""
-    texts = sorted({text for pair in pairs for text in pair})
-    vectors = dict(zip(texts, embed(texts))) if texts else {}
-    return {(a, b): float(vectors[a] @ vectors[b]) for a, b in pairs}
+def swaps(original: str, rewrite: str) -> list[Swap]:
+    """The words that a rewrite swaps, if it follows its original part for part."""
+    before, after = parts(original), parts(rewrite)
+    if len(before) != len(after):
+        return []
+    return [Swap(before, slot, new) for slot, new in enumerate(after) if new.strip() != before[slot].strip()]
 
 
 def faithfulness(originals: Sequence[str], rewrites: Sequence[str]) -> list[float]:
-    """Each rewrite's similarity to its original, or 0 if it breaks a rule or is not similar enough."""
+    """Each rewrite's similarity to its original, or 0 if it breaks a rule or may say something else."""
     pairs = [(a.strip(), b.strip()) for a, b in zip(originals, rewrites, strict=True)]
-    found = cosines({pair for pair in pairs if not fault(*pair)})
-    return [cosine * (cosine >= LEAST_SIMILARITY) for cosine in (found.get(pair, 0.0) for pair in pairs)]
+    lawful = [pair for pair in dict.fromkeys(pairs) if not fault(*pair)]
+    swapped = [(pair, swap) for pair in lawful for swap in swaps(*pair)]
+    unsound = {pair for (pair, _), fine in zip(swapped, sound([swap for _, swap in swapped])) if not fine}
+    similarity = cosines(set(lawful) - unsound)
+    similar = [pair for pair in lawful if similarity.get(pair, 0.0) >= LEAST_SIMILARITY]
+    entailed = {pair for pair, p in zip(similar, remembered_equivalence(similar)) if p >= LEAST_ENTAILMENT}
+    return [similarity[pair] if pair in entailed else 0.0 for pair in pairs]
 
 
 def is_variant(word: str, other: str) -> bool:

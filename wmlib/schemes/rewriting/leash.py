@@ -7,6 +7,7 @@ each choice as if the words before it were still the original's.
 """
 
 import math
+from collections.abc import Container
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -15,7 +16,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from wmlib.schemes.rewriting.edits import Edit
-from wmlib.schemes.rewriting.faithful import cosines, is_variant, loose, parts
+from wmlib.schemes.rewriting.faithful import is_variant, loose, parts
+from wmlib.schemes.rewriting.meaning import cosines
 from wmlib.schemes.rewriting.tree import Tree
 from wmlib.schemes.rewriting.vocabulary import is_ordinary
 from wmlib.tokenizer import Tokenizer
@@ -35,6 +37,13 @@ class Lattice(NamedTuple):
     doubts: Tensor  # (T, K)
     hidden: Tensor  # (T, D)
     edits: list[list[Edit]]  # (T, up to K - 1) the choices after the first
+
+    def only(self, edits: Container[Edit]) -> Lattice:
+        """The same, with no chance of any edit but these."""
+        chances = self.chances.clone()
+        for word, choices in enumerate(self.edits):
+            chances[word, [1 + i for i, edit in enumerate(choices) if edit not in edits]] = 0
+        return self._replace(chances=chances)
 
 
 class _Path(NamedTuple):

@@ -8,16 +8,17 @@ vote is named after the pair itself, so that deleting a sentence does not shift 
 import zlib
 from collections.abc import Callable
 from functools import lru_cache
-from itertools import chain
+from itertools import batched, chain
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from wmlib.masked import MaskedModel, masked_model
+from wmlib.networks import Remembered
 from wmlib.progress import progress
 from wmlib.schemes.rewriting.base import Document
-from wmlib.schemes.rewriting.edits import Edit, apply
+from wmlib.schemes.rewriting.edits import Edit, allowed, apply
 from wmlib.schemes.rewriting.substitutes import Slot, likeness, read
 from wmlib.schemes.rewriting.votes import VoteScheme
 from wmlib.splitting import passages
@@ -89,12 +90,15 @@ def mutual_pairs(masked: MaskedModel, texts: list[str]) -> list[list[Pair]]:
     ]
 
 
-@lru_cache(maxsize=1024)
-def _pairs(find: Finder, model: str, texts: tuple[str, ...]) -> list[list[Pair]]:
-    """Pairs depend on no key, so a text is read once for all the keys and messages that are tried."""
-    masked = masked_model(model, torch.float32)  # in float32, machines rank words alike
-    groups = (texts[start : start + TOGETHER] for start in range(0, len(texts), TOGETHER))
-    return [pairs for group in groups for pairs in find(masked, list(group))]
+@lru_cache(maxsize=4)
+def _finder(find: Finder, model: str) -> Remembered[str, list[Pair]]:
+    """Pairs depend on no key, so a passage is read once for all the keys, messages and excerpts that are tried."""
+
+    def pairs(texts: list[str]) -> list[list[Pair]]:
+        masked = masked_model(model, torch.float32)  # in float32, machines rank words alike
+        return [*find(masked, list(group)) for group in batched(texts, TOGETHER, strict=False)]
+
+    return Remembered(pairs, most=50_000)
 
 
 class Substitution(VoteScheme):
@@ -108,21 +112,20 @@ class Substitution(VoteScheme):
         self.find, self.model = find, model
 
     def pairs(self, texts: list[str]) -> list[list[Pair]]:
-        return _pairs(self.find, self.model, tuple(texts))
+        return _finder(self.find, self.model)(texts)
 
     def votes(self, text: str) -> tuple[Tensor, Tensor]:
         pairs = list(chain(*self.pairs(passages(text))))
         return _ids(pairs), torch.tensor([SURE if pair.bit else -SURE for pair in pairs])
 
-    def reword(self, documents: list[Document]) -> list[list[str]]:
-        def marked(passage: str, pairs: list[Pair], message: int) -> str:
-            wanted = self.wanted(_ids(pairs), message)
-            return apply(passage, [pair.swap for pair, bit in zip(pairs, wanted) if pair.bit != bit])
+    def contrary(self, pairs: list[Pair], message: int) -> list[Edit]:
+        """The swaps that would turn each of these votes which is now against `message`."""
+        return [pair.swap for pair, bit in zip(pairs, self.wanted(_ids(pairs), message)) if pair.bit != bit]
 
-        return [
-            [
-                marked(*each, document.message)
-                for each in zip(document.passages, self.pairs(document.passages))
-            ]
-            for document in progress(documents, desc="rewriting", unit="text")
-        ]
+    def reword(self, documents: list[Document]) -> list[list[str]]:
+        marked = []
+        for document in progress(documents, desc="rewriting", unit="text"):
+            wanted = [self.contrary(pairs, document.message) for pairs in self.pairs(document.passages)]
+            edits = allowed(document.passages, document.verbatim, wanted)
+            marked.append([*map(apply, document.passages, edits)])
+        return marked

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from torch import Tensor
 
@@ -11,14 +11,13 @@ from wmlib.models import LanguageModel, shared_model
 from wmlib.progress import progress
 from wmlib.sampling import generate
 from wmlib.schemes.rewriting.edits import Edit
-from wmlib.schemes.rewriting.faithful import faithfulness, loose, parts
+from wmlib.schemes.rewriting.faithful import LONGEST, faithfulness, loose, parts
 from wmlib.schemes.rewriting.leash import MOST_DOUBT, Lattice, LeashedWriter, lattices, word_starts
 from wmlib.schemes.rewriting.tree import Tree
 from wmlib.tokenizer import Tokenizer, load_tokenizer
 from wmlib.writer import Writer
 
 SMOL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-LONGEST = 800  # characters in a passage that is reworded; a longer one is left alone
 TOGETHER, BATCH = 6, 1024  # passages that the model reads in one pass, and drafts sampled from them at a time
 TEMPERATURE = 2.5  # on the leash, where the model would otherwise copy nearly every word
 REMEMBERED = 20_000  # lattices, of about 20 kB each
@@ -103,18 +102,30 @@ class Paraphraser:
         if self.leash:
             self.lattices([*filter(is_worth_reading, passages)])
 
-    def drafts(self, passages: Sequence[str], steer: Steer) -> list[list[Edit]]:
-        """One faithful draft of each passage, as edits. Repeat a passage for more: it is read only once.
+    def offers(self, passage: str) -> list[Edit]:
+        """Every edit that a draft on the leash could make."""
+        lattices = self.lattices([passage]) if self.leash and is_worth_reading(passage) else []
+        return [edit for lattice in lattices for choices in lattice.edits for edit in choices]
 
-        `steer` runs each writer to its end, and `writer.numbers` says which passages its rows are for.
+    def drafts(
+        self, passages: Sequence[str], steer: Steer, permitted: Sequence[list[Edit]] | None = None
+    ) -> list[list[Edit]]:
+        """One draft of each passage, as edits. Repeat a passage for more: it is read only once.
+
+        `steer` runs each writer to its end, and `writer.numbers` says which passage each row is for. On the leash,
+        a draft keeps to those of its passage's `offers` that are `permitted`.
         """
-        rows = [i for i, passage in enumerate(passages) if is_worth_reading(passage)]
-        write = self._on_the_leash if self.leash else self._freely
-        drafts = write({i: passages[i] for i in rows}, steer) if rows else {}
+        rows = {i: passage for i, passage in enumerate(passages) if is_worth_reading(passage)}
+        write = partial(self._on_the_leash, permitted=permitted) if self.leash else self._freely
+        drafts = write(rows, steer) if rows else {}
         return [drafts.get(i, []) for i in range(len(passages))]
 
-    def _on_the_leash(self, passages: dict[int, str], steer: Steer) -> dict[int, list[Edit]]:
+    def _on_the_leash(
+        self, passages: dict[int, str], steer: Steer, permitted: Sequence[list[Edit]] | None
+    ) -> dict[int, list[Edit]]:
         found = {i: one for i, one in zip(passages, self.lattices([*passages.values()])) if one.edits}
+        if permitted is not None:
+            found = {i: one.only(permitted[i]) for i, one in found.items() if permitted[i]}
         order, drafts = sorted(found, key=lambda i: len(found[i].edits)), dict[int, list[Edit]]()
         for rows in (order[start : start + BATCH] for start in range(0, len(order), BATCH)):
             writer = LeashedWriter([found[i] for i in rows], TEMPERATURE, self.daring, self.lm.embeddings)

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from functools import partial
-from itertools import chain, groupby
+from itertools import batched, chain, groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -12,8 +12,9 @@ from torch import Tensor
 
 from wmlib.checks import check_count
 from wmlib.schemes.rewriting.base import Document, Rewriter
-from wmlib.schemes.rewriting.edits import apply, choose
+from wmlib.schemes.rewriting.edits import allowed, apply, choose
 from wmlib.schemes.rewriting.paraphraser import Paraphraser
+from wmlib.schemes.rewriting.verbatim import Spans
 from wmlib.writer import Writer
 
 GROUP = 2000  # passages that are read ahead at a time
@@ -26,6 +27,7 @@ class Passage(NamedTuple):
     message: int
     number: int  # in its document
     before: Tensor  # the steered tokens of the document so far, as marked
+    verbatim: Spans = ()  # what it must keep
 
 
 def contexts(writer: Writer, passages: list[Passage], width: int) -> Tensor:
@@ -66,7 +68,13 @@ class Paraphrasing(Rewriter):
             for number, turn in groupby(group, itemgetter(0)):
                 owners = [i for _, i in turn]
                 passages = [
-                    Passage(documents[i].passages[number], documents[i].message, number, before[i])
+                    Passage(
+                        documents[i].passages[number],
+                        documents[i].message,
+                        number,
+                        before[i],
+                        documents[i].verbatim[number],
+                    )
                     for i in owners
                 ]
                 for i, text in zip(owners, self._mark(passages)):
@@ -75,16 +83,19 @@ class Paraphrasing(Rewriter):
         return texts
 
     def _mark(self, passages: list[Passage]) -> list[str]:
-        rows = [passage for passage in passages for _ in range(self.tries)]
+        originals, verbatim = [one.original for one in passages], [one.verbatim for one in passages]
+        permitted = allowed(originals, verbatim, [*map(self.paraphraser.offers, originals)])
+        rows = [number for number in range(len(passages)) for _ in range(self.tries)]
         drafts = self.paraphraser.drafts(
-            [row.original for row in rows],
-            lambda writer: self.steer(writer, [rows[i] for i in writer.numbers]),
+            [originals[row] for row in rows],
+            lambda writer: self.steer(writer, [passages[rows[i]] for i in writer.numbers]),
+            [permitted[row] for row in rows],
         )
+        offers = [sorted(set(chain(*some))) for some in batched(drafts, self.tries, strict=True)]
+        if not self.paraphraser.leash:
+            offers = allowed(originals, verbatim, offers)
         if self.tries == 1:
-            return [apply(passage.original, edits) for passage, edits in zip(passages, drafts)]
-        offers = (
-            set(chain(*drafts[start : start + self.tries])) for start in range(0, len(rows), self.tries)
-        )
+            return [apply(passage.original, edits) for passage, edits in zip(passages, offers)]
         return [
             choose(p.original, edits, partial(self.merit, p), self.care) for p, edits in zip(passages, offers)
         ]

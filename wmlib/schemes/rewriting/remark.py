@@ -17,7 +17,7 @@ from wmlib.checks import check_count
 from wmlib.masked import MaskedModel, masked_model, whole_words
 from wmlib.progress import progress
 from wmlib.schemes.rewriting.base import Document
-from wmlib.schemes.rewriting.edits import Edit, apply
+from wmlib.schemes.rewriting.edits import Edit, allowed, apply
 from wmlib.schemes.rewriting.faithful import parts
 from wmlib.schemes.rewriting.substitutes import likeness, read
 from wmlib.schemes.rewriting.vocabulary import is_ordinary
@@ -95,6 +95,28 @@ def blocks(masked: MaskedModel, texts: Sequence[str]) -> list[Block]:
     return made
 
 
+def _edit(masked: MaskedModel, block: Block, slot: int, choice: int) -> tuple[int, Edit]:
+    """The passage that a slot lies in, and the edit which makes that choice there."""
+    passage, part = block.homes[slot]
+    return passage, Edit(part, part + 1, " " + masked.words[block.words[slot, choice] - 1])
+
+
+def allowed_blocks(masked: MaskedModel, document: Document) -> list[Block]:
+    """A document's blocks, less the choices that are not `allowed`."""
+    made, offers = blocks(masked, document.passages), [list[Edit]() for _ in document.passages]
+    substitutes = [
+        (block, slot, choice) for block in made for slot, choice in block.words.nonzero().tolist() if choice
+    ]
+    edits = [_edit(masked, *substitute) for substitute in substitutes]
+    for passage, edit in edits:
+        offers[passage].append(edit)
+    kept = allowed(document.passages, document.verbatim, offers)
+    for (block, slot, choice), (passage, edit) in zip(substitutes, edits):
+        if edit not in kept[passage]:
+            block.words[slot, choice], block.prior[slot, choice] = 0, -torch.inf
+    return made
+
+
 class RemarkScheme(VoteScheme):
     """Samples `tries` versions of each block, and keeps the one that the extractor reads best."""
 
@@ -141,13 +163,11 @@ class RemarkScheme(VoteScheme):
         masked, marked = masked_model(self.model), []
         for document in progress(documents, desc="rewriting", unit="text"):
             edits = [list[Edit]() for _ in document.passages]
-            for number, block in enumerate(blocks(masked, document.passages)):
-                chosen = self.best_choices(
-                    block, self.wanted(BITS * number + torch.arange(BITS), document.message)
-                )
-                for (passage, part), words, choice in zip(block.homes, block.words, chosen):
-                    edits[passage] += [Edit(part, part + 1, " " + masked.words[words[choice] - 1])] * bool(
-                        choice
-                    )
+            for number, block in enumerate(allowed_blocks(masked, document)):
+                bits = self.wanted(BITS * number + torch.arange(BITS), document.message)
+                for slot, choice in enumerate(self.best_choices(block, bits).tolist()):
+                    if choice:
+                        passage, edit = _edit(masked, block, slot, choice)
+                        edits[passage].append(edit)
             marked.append([*map(apply, document.passages, edits)])
         return marked

@@ -69,6 +69,41 @@ def is_ordinary(word: str) -> bool:
     return len(word) > 1 and word.isascii() and word.isalpha() and word.islower() and word not in FIXED
 
 
+# Neighbours that show a word to be no thing. Only a writer reads these two lists, so they may change.
+BEFORE_VERBS = frozenset(
+    """will would can could may might must shall should not never i you he she it we they who very""".split()
+)
+AFTER_VERBS = frozenset("a an the his its their our your my them him us me it".split())
+
+# Stems that pass for synonyms with small models, yet differ in force or in law. Only a writer reads these too.
+NEAR_MISSES = """
+ask request urg recomm suggest advis encourag / demand order instruct insist / need requir necess / want wish desir
+nearly almost / roughly approximately
+kill death / murder
+arrest detain / imprison jail
+charg accus / indict / convict
+affect / caus effect
+possess / own
+leav depart / flee fled escap
+treat / cur heal
+avoid / prevent
+""".strip().split("\n")
+
+
+def is_near_miss(word: str, other: str) -> bool:
+    """Whether two words stand in different groups of one line of `NEAR_MISSES`.
+
+    >>> is_near_miss("urged", "ordered"), is_near_miss("urged", "advised")
+    (True, False)
+    """
+    for line in NEAR_MISSES:
+        groups = [tuple(group.split()) for group in line.split("/")]
+        own, others = ({stems for stems in groups if one.startswith(stems)} for one in (word, other))
+        if own and others and own != others:
+            return True
+    return False
+
+
 IRREGULAR_PASTS = frozenset(
     """said told found took gave made saw went came got held kept began brought bought built caught fell felt
     fought heard knew led meant met paid ran rose sat sent shot sold sought spent spoke stood struck taught

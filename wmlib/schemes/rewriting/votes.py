@@ -6,6 +6,7 @@ without the key every vote is then a fair coin toss, whatever reads it, and the 
 
 import math
 from abc import abstractmethod
+from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from scipy import special
 from torch import Tensor
 
 from wmlib.schemes.multibit.base import Decoding, digits, from_digits
+from wmlib.schemes.multibit.rivals import MIXED_NATS, SIZES, repeated, second_message
 from wmlib.schemes.rewriting.base import RewritingScheme
 from wmlib.stats import SMALLEST_P, p_of_evidence
 
@@ -69,19 +71,40 @@ class VoteScheme(RewritingScheme):
         places, weights = (ids % self.bits).numpy(), np.abs(cast)
         tallies = np.bincount(places, cast, self.bits)  # above 0 for a 1
         guess = from_digits(tallies > 0, 1)
-        tally = float(tallies @ (2 * np.array(digits(guess if claim is None else claim, self.bits, 1)) - 1))
+        tested = guess if claim is None else claim
         searched = 1 if claim is not None else 2.0 ** len(set(places[weights > 0]))
-
-        # How likely the votes are under a message with a given tally, for each level of trust in them.
+        # How likely the votes are with a tally of 0, for each level of trust in them.
         base = -np.logaddexp(TRUST * weights / 2, -TRUST * weights / 2).sum(1)
-        best, tested = (special.logsumexp(base + TRUST[:, 0] * t / 2) for t in (np.abs(tallies).sum(), tally))
+
+        def signs(message: int) -> NDArray:
+            return 2 * np.array(digits(message, self.bits, 1)) - 1
+
+        def fit(message: int) -> float:
+            return float(np.logaddexp.reduce(base + TRUST[:, 0] * (tallies @ signs(message)) / 2))
+
+        tally = float(tallies @ signs(tested))
         every = special.logsumexp(base + np.logaddexp(TRUST * tallies / 2, -TRUST * tallies / 2).sum(1))
         return Decoding(
             p_value=min(1.0, searched * tally_tail(weights, tally)),
             n_scored=int(np.count_nonzero(weights)),
             score=tally / max(float(weights @ weights), 1) ** 0.5,
             best_guess=guess,
-            confidence=math.exp(best - every),
-            lead=best - tested,
+            confidence=math.exp(fit(guess) - every),
+            lead=fit(guess) - fit(tested),
             least_p=min(1.0, searched * 0.5 ** np.count_nonzero(weights)),
+            fit=fit,
+            is_mixed=lambda: self._is_mixed(places, cast * signs(guess)[places]),
         )
+
+    def _is_mixed(self, places: NDArray, agreement: NDArray) -> bool:
+        """Whether some bits' votes are split, given each vote's weight: negative if against the best guess."""
+        counts = np.zeros((self.bits, 1, 2 * HEAVIEST + 1))
+        np.add.at(counts, (places, 0, agreement + HEAVIEST), 1)
+        first = 2 * special.expit(TRUST * np.arange(-HEAVIEST, HEAVIEST + 1))
+        return second_message(counts, first, 2 - first) > MIXED_NATS
+
+    def look_alike(self, message: int) -> int | None:
+        return repeated(digits(message, self.bits, 1), 1)
+
+    def rival_sizes(self, tokens: Tensor) -> Iterable[int]:
+        return [bits for bits in SIZES if bits <= self.most_bits]

@@ -6,7 +6,6 @@ where a text's tokens fall in their permutations gives a histogram, and its Four
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,12 +18,14 @@ from wmlib import keys
 from wmlib.checks import check_number
 from wmlib.results import Detection
 from wmlib.schemes.multibit.base import Decoding, Message
+from wmlib.schemes.multibit.rivals import SECOND_P
 from wmlib.schemes.rewriting.base import RewritingScheme
 from wmlib.schemes.rewriting.paraphrasing import Paraphrasing, Passage, contexts
 from wmlib.stats import p_of_evidence
 from wmlib.writer import Writer
 
 ROUNDS = 4
+OVERTONES = 5  # the highest multiple of its frequency that a mark can raise
 
 
 def permute(seeds: Tensor, tokens: Tensor, half: int) -> Tensor:
@@ -94,9 +95,28 @@ class Waterfall(Paraphrasing, RewritingScheme):
         tested = guess if claim is None else claim
         # Chernoff's bound, P(q >= x) <= exp(-n x^2), for the mean q of n such values.
         p_value, least = (p_of_evidence(x - math.log(searched)) for x in (max(z[tested], 0) ** 2 / 2, n))
+        runner_up = max(np.delete(z, guess).max(), 0)
         return Decoding(
-            p_value, n, z[tested], guess, special.softmax(fit)[guess], fit[guess] - fit[tested], least
+            p_value=p_value,
+            n_scored=n,
+            score=z[tested],
+            best_guess=guess,
+            confidence=special.softmax(fit)[guess],
+            lead=fit[guess] - fit[tested],
+            least_p=least,
+            is_mixed=lambda: special.ndtr(-runner_up) * len(z) <= SECOND_P,
         )
+
+    def likelier_size(self, tokens: Tensor, found: Decoding, message: int) -> int | None:
+        """A strong mark of fewer bits has overtones in this octave, which are weaker than itself."""
+        places, frequency = (
+            self.positions(self.paraphraser.steered(tokens)),
+            self.octave + message % self.octave,
+        )
+        histogram = np.bincount(places.numpy(), minlength=self.places)
+        heights = np.abs(fft.rfft(histogram))
+        lower = [frequency // k for k in range(2, OVERTONES + 1) if frequency % k == 0]
+        return next((f.bit_length() for f in lower if heights[f] > heights[frequency]), None)
 
     def identify(
         self, text: str, ids: Iterable[str | bytes | int], *, message: Message | None = None
@@ -118,5 +138,6 @@ class Waterfall(Paraphrasing, RewritingScheme):
                 else self.signal(places, claim).sum(1).tolist()
             )
         best = int(np.argmax(scores or [0]))
-        hit = self.with_key(marks[best])._verdict(tokens, claim, self.alpha / len(marks))
-        return Owner(best if hit.detected else None, replace(hit, p_value=min(1.0, hit.p_value * len(marks))))
+        (hit,) = self.with_key(marks[best]).detect(text, message=claim, search=False)
+        hit = hit.paying(len(marks), self.alpha)
+        return Owner(best if hit.detected else None, hit)
