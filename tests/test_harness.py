@@ -175,3 +175,9 @@ def test_repeated_ids_keep_each_text_with_its_own_twin(run):
 
 def test_a_lone_key_is_one_key(run):
     pd.testing.assert_frame_equal(run(keys="my secret"), run(keys=["my secret"]))
+
+
+def test_an_attack_may_use_a_lazy_import(run):
+    cell = "lazy from textwrap import dedent\ndef attack(texts):\n    return [dedent(text) for text in texts]"
+    exec(cell, names := {"__name__": "__main__"})
+    assert not run(attacks={"mine": names["attack"]}).query("attack == 'mine'").text.str.startswith(" ").any()

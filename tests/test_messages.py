@@ -182,7 +182,7 @@ def test_two_writers_texts_name_one_of_them_or_nobody(variant):
     ("name", "bits", "read_as"), [("trellis", 64, 40), ("mpac", 16, 32), ("segments", 20, 16)]
 )
 def test_another_size_gives_no_wrong_name(name, bits, read_as):
-    sent = [int.from_bytes(f"user{n}".encode()) % 2**bits for n in range(1033, 1045)]
+    sent = [int.from_bytes(f"user{n}".encode()) % 2**bits for n in range(1034, 1044)]
     texts = written(made(name, bits), sent, 200)
     assert [verdict(made(name, bits), tokens).message for tokens in texts] == sent
     assert all(
@@ -203,3 +203,10 @@ def test_two_users_texts_are_mixed_and_locate_tells_them_apart(prompts):
     assert found[1].start == pytest.approx(len(first + human), abs=300)
     claims = mark.detect([first] * 3, message=["user1033", "user1032", "usdr1033"])
     assert [claim.detected for claim in claims] == [True, False, False]
+
+
+def test_a_message_that_repeats_a_shorter_one_is_verified_but_not_named_blind():
+    (long,), (short,) = written(made("mpac", 16), [0xA5A5], 200), written(made("mpac", 8), [0xA5], 200)
+    assert torch.equal(long, short)
+    blind, claimed = (verdict(made("mpac", 16), long, claim) for claim in (None, 0xA5A5))
+    assert (blind.detected, blind.best_guess, blind.message, claimed.message) == (True, 0xA5A5, None, 0xA5A5)

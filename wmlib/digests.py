@@ -18,7 +18,7 @@ from importlib.util import resolve_name
 from pathlib import Path
 from pickle import PicklingError
 from site import getsitepackages, getusersitepackages
-from types import FunctionType, ModuleType
+from types import FunctionType, LazyImportType, ModuleType
 from typing import Any
 
 import torch
@@ -79,6 +79,8 @@ class _Digester(Pickler):
     def persistent_id(self, thing: Any) -> str | None:
         if isinstance(thing, Key):
             return str(thing.seeds(torch.zeros(1), "digest").item())
+        if isinstance(thing, LazyImportType):
+            return self.persistent_id(thing.resolve()) or repr(thing)
         if isinstance(thing, ModuleType):
             self.modules.add(thing.__name__)
             return thing.__name__

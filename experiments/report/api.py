@@ -13,7 +13,7 @@ from wmlib.schemes.catalogue import SCHEMES
 
 MODULES = {
     "Marking and detecting": "schemes.catalogue schemes.base schemes.zero_bit schemes.search schemes.processor "
-    "results models sampling corpora",
+    "results models sampling corpora records",
     "Messages and rewriting": "schemes.multibit.base schemes.multibit.embedding schemes.rewriting.base",
     "Building a scheme": "keys stats writer placement.carriers placement.hidden placement.rules "
     "placement.induction",

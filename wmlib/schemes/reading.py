@@ -91,7 +91,26 @@ class Reading:
                 found += self._unmixed(Passage(start, end, finding.hit))
                 sides = [(a, b) for a, b in [(low, start), (end, high)] if b - a >= SHORTEST]
                 waiting += [(a, b, self.part(a, b).likeliest()) for a, b in sides]
-        return _joined(sorted(found, key=attrgetter("start")))
+        return self._joined(sorted(found, key=attrgetter("start")))
+
+    def _joined(self, passages: list[Passage]) -> list[Passage]:
+        """Neighbours with one message are one passage, which has the verdict of its surest part."""
+        joined = passages[:1]
+        for passage in passages[1:]:
+            last = joined[-1]
+            if passage.start - last.end < SHORTEST and self._agree(last, passage):
+                joined[-1] = Passage(last.start, passage.end, _surest([last.hit, passage.hit]))
+            else:
+                joined.append(passage)
+        return joined
+
+    def _agree(self, first: Passage, second: Passage) -> bool:
+        """Whether two neighbours have one message. A scrap that is too short to read may add to the other's."""
+        named = [one.hit for one in (first, second) if one.hit.message is not None]
+        if len(named) != 1 or first.hit.best_guess == second.hit.best_guess:
+            return first.hit.best_guess == second.hit.best_guess
+        both = self.part(first.start, second.end).whole.hit
+        return both.message == named[0].message and both.score > named[0].score
 
     def _unmixed(self, passage: Passage) -> list[Passage]:
         """The passages in each half of one that holds two messages."""
@@ -143,18 +162,6 @@ def _spare(null: Null, n: int, alpha: float) -> float:
     """A count is a whole number, so its test cannot use all of alpha: the least significant one has a smaller p."""
     used = float(null.p_value(null.threshold(n, alpha), n)) / alpha
     return min(max(0.999 * (1 - used), LEAST_SPARE), MOST_SPARE)
-
-
-def _joined(passages: list[Passage]) -> list[Passage]:
-    """Neighbours with one message are one passage, which has the verdict of its surest part."""
-    joined = passages[:1]
-    for passage in passages[1:]:
-        last = joined[-1]
-        if passage.start - last.end < SHORTEST and passage.hit.best_guess == last.hit.best_guess:
-            joined[-1] = Passage(last.start, passage.end, _surest([last.hit, passage.hit]))
-        else:
-            joined.append(passage)
-    return joined
 
 
 def _surest[Hit: Detection](hits: list[Hit]) -> Hit:
