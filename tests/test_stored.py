@@ -25,8 +25,9 @@ EXAMPLES = ["README.md"] + [
 ]
 MAKERS = {
     name: name
-    for name in ("ablations", "domains", "everything", "latency", "provenance", "rewriting", "tasks")
+    for name in "ablations domains everything facts latency names provenance rewriting spans tasks".split()
 }
+MAKERS |= {"names-rewriting": "names"}
 MAKERS |= {"null_studies": "ratings", "ratings": "ratings", "training-remark": "train_remark"}
 MAKERS |= dict.fromkeys(["training-paraphrasers", "training-paraphrasers-advt"], "train_paraphrasers")
 

@@ -5,6 +5,7 @@ import re
 from experiments.report import (
     api,
     attacks,
+    defaults,
     messages,
     placement,
     ratings,
@@ -20,7 +21,7 @@ PAGES = [
     *(ROOT / "docs" / f"{name}.md" for name in ("results", "reproduction", "scorecard", "speed", "api")),
 ]
 SCORECARD = DATA / "scorecard.csv"
-MODULES = (api, attacks, messages, placement, ratings, reproduction, rewriting, scorecard, speed)
+MODULES = (api, attacks, messages, placement, ratings, reproduction, rewriting, scorecard, speed, defaults)
 
 
 def filled(page: str) -> str:

@@ -4,7 +4,6 @@ import pandas as pd
 from scipy import stats
 
 from experiments.report.tables import cell, rows, table
-from wmlib.evaluation.metrics import above_alpha, rate
 from wmlib.evaluation.summary import detection, means
 
 MAIN = {
@@ -86,26 +85,6 @@ def other_attacks() -> str:
             for attack, effect in effects.iterrows()
         ]
     )
-
-
-def spans() -> str:
-    data = rows("spans")
-    marked, human = data[data.marked], data[~data.marked].p_value
-    located = (marked.p_value <= 0.001) & (marked.overlap >= 0.5)
-    shares = {
-        "Found by `locate`": marked.p_value <= 0.001,
-        "Found and located": located,
-        "Found and located, at α = 0.01": (marked.p_value <= 0.01) & (marked.overlap >= 0.5),
-        "Found by `detect` on the whole document": marked.p_whole <= 0.001,
-    }
-    records = [{"": name, "Share": f"{rate(outcomes):.1%}"} for name, outcomes in shares.items()]
-    for alpha in (0.01, 0.001):
-        verdict = ", **above α**" * above_alpha(int((human <= alpha).sum()), len(human), alpha)
-        records.append(
-            {"": f"Human documents flagged at α = {alpha}", "Share": f"{rate(human <= alpha):.2%}{verdict}"}
-        )
-    overlap = marked[marked.p_value <= 0.001].overlap.median()
-    return f"{table(records)}\n\nAmong the spans found, the median overlap is {overlap:.0%}."
 
 
 def peer() -> str:
