@@ -120,7 +120,8 @@ if __name__ == "__main__":
         for number, key in enumerate(store.KEYS[: 1 if args.rewriting else None]):
             keyed, prompts = mark.with_key(key), corpus.prompts[number * count :][:count]
             texts = reworded(keyed, documents) if args.rewriting else generated(keyed, prompts, number)
-            rows += trials(keyed, texts, human, number * count)
+            inputs = (keyed, texts, human, number * count)
+            rows += STORE.value((trials, inputs), lambda inputs=inputs: [*trials(*inputs)])
         tables.append(pd.DataFrame(rows).assign(scheme=name))
         print(
             name,
