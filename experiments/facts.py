@@ -4,6 +4,7 @@ The news is the corpus's. The recipes, contracts and medical advice, in facts.js
 """
 
 import json
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -11,7 +12,7 @@ import regex
 
 import wmlib
 from experiments import store
-from experiments.excerpts import add_corpus, excerpts, read_ahead
+from experiments.excerpts import STORE, add_corpus, excerpts, read_ahead
 from experiments.rewriting import messages, rewritten
 from wmlib.evaluation.rewriting import synonyms
 from wmlib.schemes.catalogue import REWRITING
@@ -19,7 +20,7 @@ from wmlib.schemes.rewriting.meaning import equivalence
 from wmlib.schemes.rewriting.paraphraser import Paraphraser
 from wmlib.splitting import passages
 
-SETTINGS = {"news": 30, "judge": "facebook/bart-large-mnli", "control's rate": 0.08, "seed": 0}
+SETTINGS = {"news": [30, 60], "judge": "facebook/bart-large-mnli", "control's rate": 0.08, "seed": 0}
 CONTROL = "unchecked synonyms"
 # Written apart from the rules that the schemes follow, and far simpler.
 QUOTED = regex.compile(
@@ -28,7 +29,8 @@ QUOTED = regex.compile(
 
 
 def sample(corpus: str) -> pd.DataFrame:
-    news = pd.DataFrame({"domain": "news", "text": excerpts(corpus, SETTINGS["news"]).values()})
+    first, last = SETTINGS["news"]  # the rules of faithfulness were settled on those before
+    news = pd.DataFrame({"domain": "news", "text": [*excerpts(corpus, last).values()][first:]})
     return pd.concat(
         [news, pd.read_json(Path(__file__).with_suffix(".jsonl"), lines=True)], ignore_index=True
     )
@@ -59,10 +61,15 @@ if __name__ == "__main__":
         for row, after in zip(texts.itertuples(), marked):
             about = {"scheme": scheme, "domain": row.domain, "id": row.Index}
             quotations += [about | {"kept": part in after} for part in QUOTED.findall(row.text)]
-            pairs = zip(passages(row.text), passages(after))
-            sentences += [about | {"before": a.strip(), "after": b.strip()} for a, b in pairs if a != b]
+            both = zip(passages(row.text), passages(after))
+            sentences += [about | {"before": a.strip(), "after": b.strip()} for a, b in both if a != b]
     changed = pd.DataFrame(sentences).drop_duplicates(["before", "after"])
-    changed["entailed"] = equivalence([*zip(changed.before, changed.after)], SETTINGS["judge"])
+    pairs = [*zip(changed.before, changed.after)]
+    judge = partial(equivalence, pairs, SETTINGS["judge"])
+    changed["entailed"], changed["digest"] = (
+        STORE.value(judge, judge),
+        [store.digest(*pair) for pair in pairs],
+    )
     if args.pairs:
         args.pairs.write_text(json.dumps(changed.to_dict("records"), indent=1))
     rows = pd.concat([changed.drop(columns=["before", "after"]), pd.DataFrame(quotations)])

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from experiments.report.tables import cell, rows, settings, table
+from experiments.report.tables import cell, rows, table
 from wmlib.evaluation.metrics import above_alpha, rate
 
 ALPHA = 0.001
@@ -76,13 +76,14 @@ def wrong_names() -> str:
 def facts() -> str:
     data, records = rows("facts"), []
     sentences, quotations = data.dropna(subset="entailed"), data.dropna(subset="kept")
-    control = data.scheme.iloc[-1]
+    control, labels = data.scheme.iloc[-1], rows("facts-labels").set_index("digest").changed
 
     def record(label: str, some: pd.DataFrame, quoted: pd.DataFrame) -> dict[str, object]:
         return {
             "": label,
             "Changed sentences": len(some),
-            "The judge finds a changed fact": cell(rate(some.entailed < LEAST_ENTAILED), ".1%"),
+            "A fact changed, to the entailment model": cell(rate(some.entailed < LEAST_ENTAILED), ".1%"),
+            "To the language model": cell(rate(some.digest.map(labels).dropna().astype(bool)), ".1%"),
             "Quotations and code changed": f"{quoted.kept.eq(False).sum()} of {len(quoted)}",
         }
 
@@ -96,4 +97,4 @@ def facts() -> str:
     records.append(
         record(f"Control: {control}", *(one[one.scheme == control] for one in (sentences, quotations)))
     )
-    return f"{table(records)}\n\nThe judge is `{settings('facts')['judge']}`."
+    return table(records)

@@ -87,6 +87,31 @@ possess / own
 leav depart / flee fled escap
 treat / cur heal
 avoid / prevent
+charg accus / alleg / prosecut tried / punish sentenc penali fined / sued
+receiv obtain get got acquir / accept approv / give gave provid suppl offer / purchas buy bought / avail
+need requir necess / involv includ contain entail
+liab / accountab responsib / guilt
+buyer purchaser / consumer customer client / user
+firm company companies business / corporat / organi / agenc
+revenue / earning profit / income / sales
+secret / private / confidential
+decision choice / outcome result / verdict ruling
+return / restor / replac / repair / refund
+addition extra / increas higher
+nominee candidate / nomination
+baby babies infant / newborn / toddler / child kid
+elder older / venerab / senior
+pain hurt ache / agony / discomfort / injur / suffer
+sign / symptom
+fluid liquid / beverage drink
+cut / incision / wound
+destroy / kill / damag harm
+large big / huge massive enormous giant immense vast
+small little / tiny minuscule
+expect anticipat / predict forecast / hope
+possib / plausib / probab likel
+cold cool / chill / frozen freez
+heat hot / warm
 """.strip().split("\n")
 
 
