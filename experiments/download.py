@@ -4,11 +4,11 @@ from huggingface_hub import snapshot_download
 
 from wmlib.evaluation.downstream import CLASSIFIER, READER
 from wmlib.evaluation.judge import GPT2_MEDIUM
-from wmlib.masked import DISTILROBERTA, ROBERTA
-from wmlib.networks import MINILM
+from wmlib.models.masked import DISTILROBERTA, ROBERTA
+from wmlib.models.networks import MINILM
+from wmlib.models.tokenizer import GPT2
 from wmlib.schemes.rewriting.meaning import NLI
 from wmlib.schemes.rewriting.paraphraser import SMOL
-from wmlib.tokenizer import GPT2
 
 MODELS = [GPT2, GPT2_MEDIUM, MINILM, NLI, SMOL, ROBERTA, DISTILROBERTA, READER, CLASSIFIER]
 MODELS += ["distilbert/distilgpt2", "google-t5/t5-small", "google/flan-t5-base"]

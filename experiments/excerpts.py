@@ -10,12 +10,12 @@ import wmlib
 from experiments.store import CACHE
 from wmlib.corpora import python_docs
 from wmlib.evaluation.cache import Cache
+from wmlib.models.tokenizer import load_tokenizer
 from wmlib.schemes.rewriting.edits import Edit
 from wmlib.schemes.rewriting.leash import Lattice
 from wmlib.schemes.rewriting.paraphraser import OPENING, Paraphraser, is_worth_reading, known_lattices
 from wmlib.schemes.rewriting.vocabulary import FIXED
-from wmlib.splitting import passages
-from wmlib.tokenizer import load_tokenizer
+from wmlib.text.splitting import passages
 
 TOKENS = 128  # of GPT-2's
 STORE = Cache(CACHE / "wmlib")

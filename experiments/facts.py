@@ -18,7 +18,7 @@ from wmlib.evaluation.rewriting import synonyms
 from wmlib.schemes.catalogue import REWRITING
 from wmlib.schemes.rewriting.meaning import equivalence
 from wmlib.schemes.rewriting.paraphraser import Paraphraser
-from wmlib.splitting import passages
+from wmlib.text.splitting import passages
 
 SETTINGS = {"news": [30, 60], "judge": "facebook/bart-large-mnli", "control's rate": 0.08, "seed": 0}
 CONTROL = "unchecked synonyms"

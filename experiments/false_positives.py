@@ -8,8 +8,8 @@ import pandas as pd
 import wmlib
 from experiments import store
 from wmlib.corpora import python_docs
+from wmlib.corpora.records import read_records, read_text
 from wmlib.evaluation.cache import Cache
-from wmlib.records import read_records, read_text
 
 KEYS, CHARACTERS = 100, 1200
 # Each detector, and the stride through the texts. `fixed` shares the detector of `greenlist`.

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from experiments import store
 from experiments.traces import starter_traces
-from wmlib.tokenizer import load_tokenizer
+from wmlib.models.tokenizer import load_tokenizer
 
 LISTED, LENGTH = 1000, 256
 

@@ -24,7 +24,7 @@ from wmlib.evaluation.attacks import delete_words
 from wmlib.evaluation.placements import Placements
 from wmlib.evaluation.quality import StepwiseOverlap, overlap
 from wmlib.evaluation.rewriting import back_translate, synonyms
-from wmlib.models import LanguageModel
+from wmlib.models.causal import LanguageModel
 from wmlib.placement import recipes
 from wmlib.placement.hidden import Hidden, learn_hidden
 from wmlib.placement.policy import Policy

@@ -18,9 +18,9 @@ from wmlib.evaluation import attacks
 from wmlib.evaluation.harness import verdicts
 from wmlib.evaluation.judge import Judge
 from wmlib.evaluation.rewriting import synonyms
-from wmlib.models import shared_model
+from wmlib.models.causal import shared_model
+from wmlib.models.tokenizer import GPT2
 from wmlib.placement.replay import ReplayWriter, Traces
-from wmlib.tokenizer import GPT2
 from wmlib.writer import seeded
 
 LENGTH, BATCH, JUDGED, SMOL = 200, 50, 12, "HuggingFaceTB/SmolLM2-360M-Instruct"

@@ -16,7 +16,7 @@ from experiments.excerpts import STORE
 from wmlib.corpora import python_docs
 from wmlib.schemes.base import quietly
 from wmlib.schemes.catalogue import MULTI_BIT, REWRITING
-from wmlib.splitting import passages
+from wmlib.text.splitting import passages
 
 SETTINGS = {"texts for a key": 26, "length": 200, "padding words": 150, "tries": 3, "seed": 0}
 FEWER = {"ctwl-balance": 4}  # texts for a key: it runs a model to read each token

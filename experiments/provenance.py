@@ -11,8 +11,8 @@ from torch.nn.utils.rnn import pad_sequence
 import wmlib
 from experiments import store
 from experiments.excerpts import STORE, add_corpus, excerpts, read_ahead
-from wmlib.models import LanguageModel
-from wmlib.packing import cpu_has_bfloat16
+from wmlib.models._packing import cpu_has_bfloat16
+from wmlib.models.causal import LanguageModel
 from wmlib.writer import seeded
 
 SETTINGS = {

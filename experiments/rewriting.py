@@ -14,11 +14,13 @@ import pandas as pd
 import wmlib
 from experiments import store
 from experiments.excerpts import STORE, add_corpus, excerpts, read_ahead
+from wmlib._plumbing.storage import save_network
 from wmlib.evaluation import attacks
 from wmlib.evaluation.harness import verdicts
 from wmlib.evaluation.networks import similarity
 from wmlib.evaluation.rewriting import back_translate, paraphrase, synonyms
-from wmlib.masked import ROBERTA, whole_words
+from wmlib.models.masked import ROBERTA, whole_words
+from wmlib.models.tokenizer import load_tokenizer
 from wmlib.schemes.catalogue import REWRITING
 from wmlib.schemes.multibit.base import Messenger
 from wmlib.schemes.rewriting.borrowed import GREEN, RACE, BitPerSentence, Borrowed
@@ -27,8 +29,6 @@ from wmlib.schemes.rewriting.paraphraser import Paraphraser
 from wmlib.schemes.rewriting.paraphrasers import Styles
 from wmlib.schemes.rewriting.remark import Remark
 from wmlib.schemes.rewriting.votes import VoteScheme
-from wmlib.storage import save_network
-from wmlib.tokenizer import load_tokenizer
 from wmlib.writer import seeded
 
 SETTINGS = {

@@ -8,7 +8,7 @@ import pandas as pd
 import wmlib
 from experiments import store
 from wmlib.evaluation.attacks import delete_words
-from wmlib.tokenizer import GPT2, load_tokenizer
+from wmlib.models.tokenizer import GPT2, load_tokenizer
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # (model, scheme, tokens, texts). A number is the tournament's constant strength.

@@ -14,12 +14,12 @@ import torch
 from safetensors.torch import load_file
 
 import wmlib
+from wmlib._plumbing.storage import checksum
 from wmlib.corpora import Corpus
 from wmlib.evaluation.harness import Attack, compare
 from wmlib.evaluation.judge import Judge
-from wmlib.models import LanguageModel
+from wmlib.models.causal import LanguageModel
 from wmlib.placement.recipes import WEIGHTS
-from wmlib.storage import checksum
 
 ROOT = Path(__file__).parents[1]
 DATA, CACHE = ROOT / "data", ROOT / ".cache"

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import wmlib
 from experiments.store import CACHE
+from wmlib.models.tokenizer import GPT2
 from wmlib.placement.replay import Traces, record
-from wmlib.tokenizer import GPT2
 
 TRAINING, VALIDATION, LENGTH = 192, 64, 512
 

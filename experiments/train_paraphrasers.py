@@ -9,12 +9,12 @@ from pathlib import Path
 
 from experiments import store
 from experiments.excerpts import add_corpus, excerpts, read_ahead
+from wmlib._plumbing.storage import save_network
 from wmlib.placement.recipes import WEIGHTS
 from wmlib.schemes.rewriting.cotraining import Cotraining, cotrain
 from wmlib.schemes.rewriting.leash import MOST_DOUBT
 from wmlib.schemes.rewriting.paraphraser import SMOL, Paraphraser
-from wmlib.splitting import passages
-from wmlib.storage import save_network
+from wmlib.text.splitting import passages
 
 SETTINGS = {
     "training": Cotraining(),

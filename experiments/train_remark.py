@@ -11,14 +11,14 @@ from torch import Tensor
 
 from experiments import store
 from experiments.excerpts import STORE, add_corpus, excerpts
-from wmlib.masked import ROBERTA, masked_model, whole_words
+from wmlib._plumbing.storage import save_network
+from wmlib.models.masked import ROBERTA, masked_model, whole_words
+from wmlib.models.tokenizer import load_tokenizer
 from wmlib.placement.recipes import WEIGHTS
 from wmlib.schemes.rewriting.remark import Block, blocks
 from wmlib.schemes.rewriting.remark_training import RemarkTraining, train_remark
 from wmlib.schemes.rewriting.vocabulary import FIXED
-from wmlib.splitting import passages
-from wmlib.storage import save_network
-from wmlib.tokenizer import load_tokenizer
+from wmlib.text.splitting import passages
 
 SETTINGS = {"training": RemarkTraining(), "texts": 800, "model": ROBERTA, "seed": 0}
 

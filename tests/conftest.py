@@ -6,9 +6,9 @@ import torch
 from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig
 
 import wmlib
-from wmlib import models
+from wmlib.models import causal as models
+from wmlib.models.tokenizer import GPT2, load_tokenizer
 from wmlib.placement.replay import Traces
-from wmlib.tokenizer import GPT2, load_tokenizer
 from wmlib.writer import seeded
 
 gc.set_threshold(200_000)  # with torch and transformers loaded, each collection is slow

@@ -7,7 +7,7 @@ import wmlib
 from wmlib.corpora import python_docs
 from wmlib.evaluation import attacks
 from wmlib.evaluation.attacks import share_changed
-from wmlib.splitting import sentences, words
+from wmlib.text.splitting import sentences, words
 
 NUMBERS = " " + " ".join(map(str, range(100)))
 MARK = wmlib.scheme("greenlist", "k", delta=4)

@@ -1,9 +1,9 @@
 import pytest
 
 import wmlib
-from wmlib.canonical import canonical
 from wmlib.corpora import python_docs
 from wmlib.evaluation.attacks import homoglyphs, invisible_characters
+from wmlib.text.canonical import canonical
 
 GENUINE = [
     "А у нас в квартире газ, а у вас? Он рос с сором.",

@@ -102,7 +102,7 @@ def test_importing_and_help_do_not_load_torch():
 
 
 def test_a_message_goes_in_and_comes_out(run, monkeypatch):
-    monkeypatch.setattr("wmlib.models.cpu_has_bfloat16", lambda: False)  # the same text on every CPU
+    monkeypatch.setattr("wmlib.models.causal.cpu_has_bfloat16", lambda: False)  # the same text on every CPU
     options = ["--scheme", "trellis", "--set", "bits=16"]
     (row,) = run(
         "generate", *options, "--message-text", "Al", "--new-tokens", 50, "--seed", 0, stdin=b"On Monday"

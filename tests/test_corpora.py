@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from wmlib.corpora import Corpus, load_corpus, python_docs
-from wmlib.records import read_records, read_text
+from wmlib.corpora.records import read_records, read_text
 
 OPENING = "  ".join(f"w{i}" for i in range(30))
 REST = "\nand the rest."
@@ -28,7 +28,7 @@ def hub(monkeypatch):
         fake.calls.append((args, kwargs))
         return iter(fake.rows)
 
-    monkeypatch.setattr("wmlib.corpora.datasets", SimpleNamespace(load_dataset=load_dataset))
+    monkeypatch.setattr("wmlib.corpora.sources.datasets", SimpleNamespace(load_dataset=load_dataset))
     return fake
 
 
@@ -170,5 +170,5 @@ def test_python_docs(monkeypatch):
     passages = python_docs()
     assert len(passages) == len(set(passages)) > 100
     assert {len(passage.split(" ")) for passage in passages} == {150}
-    monkeypatch.setattr("wmlib.corpora.topics", {"x": "a  b\nc\n\nd", "y": "a b c\n\na b e"})
+    monkeypatch.setattr("wmlib.corpora.sources.topics", {"x": "a  b\nc\n\nd", "y": "a b c\n\na b e"})
     assert python_docs(2) == ["a b", "c d"]

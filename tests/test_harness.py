@@ -154,7 +154,7 @@ def test_an_edit_to_an_imported_module_or_to_what_it_imports_is_recomputed(run, 
 
 
 def test_an_edit_to_wmlib_is_recomputed(run, batches, tmp_path, monkeypatch):
-    monkeypatch.setattr("wmlib.digests.PACKAGE", tmp_path)
+    monkeypatch.setattr("wmlib._plumbing.digests.PACKAGE", tmp_path)
     for source, made in [("a = 1", 2), ("a = 1", 2), ("a = 2", 4)]:
         (tmp_path / "module.py").write_text(source)
         run()

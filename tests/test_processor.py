@@ -16,7 +16,7 @@ from transformers import (
 )
 
 import wmlib
-from wmlib.masked import DISTILROBERTA
+from wmlib.models.masked import DISTILROBERTA
 from wmlib.writer import seeded
 
 PROMPTS = torch.tensor([[10, 11], [12, 13]])

@@ -28,7 +28,7 @@ from wmlib.schemes.rewriting.remark import Block
 from wmlib.schemes.rewriting.remark_training import RemarkTraining, train_remark
 from wmlib.schemes.rewriting.tree import Tree
 from wmlib.schemes.rewriting.waterfall import permute
-from wmlib.splitting import passages
+from wmlib.text.splitting import passages
 from wmlib.writer import seeded
 
 DOCUMENT = "\ufeff  " + "\r\n\r\n".join(articles()[:12]).replace(" the old ", " the\r\nold  ") + "\n"
@@ -235,7 +235,7 @@ def test_remark_learns_a_code_and_resumes(tmp_path, monkeypatch):
     assert history.accuracy[:3].mean() < 0.6 and history.accuracy[-20:].mean() > 0.85
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
         chances = iter(range(150))
-        patch.setattr("wmlib.checkpoints.seeded", lambda *args: (next(chances), seeded(*args))[1])
+        patch.setattr("wmlib._plumbing.checkpoints.seeded", lambda *args: (next(chances), seeded(*args))[1])
         train_remark(data, 48, settings, checkpoint=tmp_path / "run")
     assert torch.equal(train_remark(data, 48, settings, checkpoint=tmp_path / "run")[0].table, whole.table)
 

@@ -13,8 +13,8 @@ from transformers import (
 )
 
 import wmlib
+from wmlib.models.tokenizer import GPT2
 from wmlib.sampling import Sampling
-from wmlib.tokenizer import GPT2
 from wmlib.writer import seeded
 
 PROMPTS = ["A short one", "", "A prompt that is a good deal longer than the others, so that they are padded"]

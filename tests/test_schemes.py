@@ -16,13 +16,13 @@ import wmlib
 from wmlib.corpora import python_docs
 from wmlib.evaluation.metrics import above_alpha
 from wmlib.keys import coins
-from wmlib.masked import DISTILROBERTA
+from wmlib.models.masked import DISTILROBERTA
+from wmlib.models.tokenizer import Tokenizer, load_tokenizer
 from wmlib.placement.carriers import Carrier
 from wmlib.schemes.base import MAX_CHARACTERS, NoMarkWarning
 from wmlib.schemes.catalogue import REWRITING, SCHEMES
 from wmlib.schemes.rewriting.paraphraser import SMOL
 from wmlib.stats import Binomial
-from wmlib.tokenizer import Tokenizer, load_tokenizer
 
 SECRET = "an unmistakable secret"
 VARIANTS = {name: {"name": name} for name in SCHEMES if name not in REWRITING}

@@ -7,7 +7,7 @@ at a step, V tokens in the vocabulary, D the width of a hidden state, F features
 # Each name loads on first use, so that `import wmlib` and `wmlib --help` do not wait for torch.
 lazy from wmlib.corpora import load_corpus
 lazy from wmlib.keys import Key
-lazy from wmlib.models import load_model
+lazy from wmlib.models.causal import load_model
 lazy from wmlib.results import Detection, Generation, Rewrite
 lazy from wmlib.sampling import generate
 lazy from wmlib.schemes.base import Scheme

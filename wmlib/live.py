@@ -6,9 +6,9 @@ import torch
 from rapidfuzz.distance import Prefix
 from torch import Tensor
 
-from wmlib.models import LanguageModel
+from wmlib.models.causal import LanguageModel
 from wmlib.writer import Writer, project
-lazy from wmlib.speedups import allows_gaps
+lazy from wmlib.models._speedups import allows_gaps
 
 if TYPE_CHECKING:
     from wmlib.sampling import Sampling

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 from rapidfuzz.distance import Indel
 from torch import Tensor
 
-from wmlib.splitting import words
+from wmlib.text.splitting import words
 
 MIXED = (
     "this text holds more than one message, or was written with other bits: try locate for each passage's own"
@@ -70,7 +70,7 @@ class Rewrite:
     """One existing text, reworded to carry a mark. It draws itself with its changes highlighted."""
 
     text: str
-    passages: int  # sentences, roughly: see `wmlib.splitting.passages`
+    passages: int  # sentences, roughly: see `wmlib.text.splitting.passages`
     unchanged: int  # passages left as they were: they needed no change, or could not be changed faithfully
     problem: str | None = None  # why the text does not carry its mark, if it does not
     message: int | None = None

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from wmlib.checks import as_strings, check_count, check_length, check_number
+from wmlib._plumbing.checks import as_strings, check_count, check_length, check_number
+from wmlib._plumbing.progress import progress
 from wmlib.keys import mix
 from wmlib.live import LiveWriter
-from wmlib.models import LanguageModel
-from wmlib.progress import progress
+from wmlib.models.causal import LanguageModel
 from wmlib.results import Generation, Steps
 from wmlib.writer import Writer, seed_or_fresh, seeded
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from wmlib.checks import check_count
+from wmlib._plumbing.checks import check_count
 from wmlib.keys import mix, uniforms
 from wmlib.results import Steps
 

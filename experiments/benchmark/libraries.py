@@ -12,8 +12,8 @@ from unittest import mock
 
 import torch
 
-from wmlib.models import best_dtype
-from wmlib.tokenizer import GPT2
+from wmlib.models.causal import best_dtype
+from wmlib.models.tokenizer import GPT2
 
 KEY, TOP_K, LAYERS = 15485863, 50, 30
 CONTEXTS = {"greenlist": 1, "gumbel": 4, "synthid": 4, "waterfall": 1}

@@ -19,7 +19,7 @@ from experiments import store
 from experiments.benchmark import WMLIB, seconds, shuffled_text, with_model_time
 from experiments.benchmark.libraries import KEY, LIBRARIES, Entrant, stock_model
 from wmlib.corpora import articles
-from wmlib.networks import MINILM
+from wmlib.models.networks import MINILM
 from wmlib.schemes.rewriting.paraphraser import SMOL
 
 WRITING = [(1, 128, 5), (8, 128, 1)]  # prompts, new tokens, rounds

@@ -18,8 +18,8 @@ import pandas as pd
 from experiments import store
 from experiments.benchmark import shuffled_text
 from wmlib import cli
+from wmlib.models.tokenizer import load_tokenizer
 from wmlib.schemes.catalogue import SCHEMES
-from wmlib.tokenizer import load_tokenizer
 
 SIZES = {"texts": 100_000, "tokens": 1_000_000}
 SMALLER = {

@@ -15,7 +15,7 @@ import wmlib
 from experiments import store
 from experiments.benchmark import WMLIB, seconds, shuffled_text, with_model_time
 from wmlib.corpora import articles
-from wmlib.models import LanguageModel
+from wmlib.models.causal import LanguageModel
 from wmlib.schemes.base import quietly
 from wmlib.schemes.catalogue import REWRITING, SCHEMES, ZERO_BIT
 from wmlib.schemes.rewriting.paraphraser import known_lattices

@@ -15,7 +15,7 @@ from pathlib import Path
 from wmlib.cli import options
 from wmlib.cli.commands import COMMANDS, Row
 from wmlib.cli.options import KEY_VARIABLE
-from wmlib.records import KINDS, kind_of, read_records, read_text
+from wmlib.corpora.records import KINDS, kind_of, read_records, read_text
 
 INTERRUPTED, PIPE_CLOSED = 130, 141  # exit codes, as a shell gives for those signals
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import wmlib
 from wmlib.cli import options
-from wmlib.tokenizer import GPT2
+from wmlib.models.tokenizer import GPT2
 lazy from wmlib.sampling import Sampling, encode_prompts
 lazy from wmlib.schemes.base import quietly
 lazy from wmlib.schemes.reading import LEAST_SPARE

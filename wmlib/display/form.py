@@ -12,8 +12,8 @@ from typing import Any
 import ipywidgets as widgets
 import traitlets
 
+from wmlib._plumbing.storage import write_whole
 from wmlib.evaluation.study import sheets
-from wmlib.storage import write_whole
 
 _TEXT = '<b>{}</b><div class="tex2jax_ignore mathjax_ignore" style="white-space:pre-wrap;line-height:1.5">{}</div>'
 _HINT = "An answer turns green once it is saved. If it does not, run this cell again: nothing green is lost."

@@ -12,11 +12,11 @@ import torch
 from numpy.random import Generator
 from rapidfuzz.distance import Levenshtein
 
-from wmlib.canonical import canonical, look_alikes
-from wmlib.checks import as_strings, check_count, check_number
+from wmlib._plumbing.checks import as_strings, check_count, check_number
 from wmlib.corpora import python_docs
 from wmlib.schemes.zero_bit import Watermark
-from wmlib.splitting import sentences, words
+from wmlib.text.canonical import canonical, look_alikes
+from wmlib.text.splitting import sentences, words
 
 INVISIBLE = "\u200b\u200c\u200d\u2060\u00ad"
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import Tensor
 
-from wmlib.digests import digest
+from wmlib._plumbing.digests import digest
+from wmlib._plumbing.storage import load_tensors, save_tensors
 from wmlib.results import Generation, Steps
-from wmlib.storage import load_tensors, save_tensors
 
 
 class Cache:

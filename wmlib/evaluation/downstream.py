@@ -15,9 +15,9 @@ import pandas as pd
 import torch
 
 from wmlib.evaluation.quality import rouge
-from wmlib.networks import in_batches, network
+from wmlib.models.networks import in_batches, network
+from wmlib.models.tokenizer import GPT2, load_tokenizer
 from wmlib.results import Generation
-from wmlib.tokenizer import GPT2, load_tokenizer
 
 type Row = Mapping[str, Any]
 SOURCE_TOKENS = 400  # of a paragraph or article that go into a prompt

@@ -11,19 +11,19 @@ from typing import Any
 
 import pandas as pd
 
-from wmlib.checks import as_strings, check_count
+from wmlib._plumbing.checks import as_strings, check_count
+from wmlib._plumbing.progress import progress
+from wmlib._plumbing.storage import checksum
 from wmlib.corpora import Corpus
 from wmlib.evaluation.attacks import share_changed
 from wmlib.evaluation.cache import Cache
 from wmlib.evaluation.metrics import right_bits
 from wmlib.keys import Key
-from wmlib.models import LanguageModel
-from wmlib.progress import progress
+from wmlib.models.causal import LanguageModel
 from wmlib.results import Generation
 from wmlib.sampling import Sampling, encode_prompts, generate
 from wmlib.schemes.base import Scheme, quietly
 from wmlib.schemes.multibit.base import Messenger
-from wmlib.storage import checksum
 
 type Attack = Callable[..., Sequence[str]]  # attack(texts), with seed= and mark= too if it takes those
 type Metric = Callable[..., Mapping[str, Sequence[float]]]  # metric(texts), with twins too if it takes that

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from wmlib.evaluation.metrics import Estimate, mean
-from wmlib.models import shared_model
+from wmlib.models.causal import shared_model
 from wmlib.results import Generation, kept
 from wmlib.sampling import encode_prompts
 

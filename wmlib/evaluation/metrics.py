@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
-from wmlib.checks import check_number
+from wmlib._plumbing.checks import check_number
 from wmlib.stats import calibrated_threshold
 
 RESAMPLES = 2000

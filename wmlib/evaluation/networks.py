@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from wmlib.networks import MINILM, embed, in_batches, network
+from wmlib.models.networks import MINILM, embed, in_batches, network
 
 
 def _encode(model: Any, tokens: Tensor, mask: Tensor) -> Tensor:

@@ -9,8 +9,8 @@ import regex
 import torch
 
 from wmlib.evaluation.metrics import Estimate, resampled, resampling
+from wmlib.models.tokenizer import Tokenizer
 from wmlib.results import Generation, kept
-from wmlib.tokenizer import Tokenizer
 
 FUNCTION_WORDS = frozenset(  # articles, prepositions and conjunctions, which are those that the paper names
     """a an the about above across after against along among around as at before behind below between beyond

@@ -10,13 +10,13 @@ import torch
 from rouge_score.rouge_scorer import RougeScorer
 from rouge_score.tokenizers import Tokenizer as RougeTokenizer
 
-from wmlib.checks import as_strings
-from wmlib.models import LanguageModel
+from wmlib._plumbing.checks import as_strings
+from wmlib.models.causal import LanguageModel
+from wmlib.models.tokenizer import Tokenizer
 from wmlib.results import Generation, kept
 from wmlib.sampling import generate
 from wmlib.schemes.base import Scheme, quietly
-from wmlib.splitting import terms, words
-from wmlib.tokenizer import Tokenizer
+from wmlib.text.splitting import terms, words
 
 ROUGES = ("rouge1", "rouge2", "rougeL")
 

@@ -8,14 +8,14 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from wmlib.checks import as_strings
+from wmlib._plumbing.checks import as_strings
 from wmlib.evaluation.attacks import Attacked, edit_each, pick
 from wmlib.evaluation.networks import transform
-from wmlib.masked import DISTILROBERTA, masked_model
-from wmlib.models import shared_model
-from wmlib.networks import in_batches
+from wmlib.models.causal import shared_model
+from wmlib.models.masked import DISTILROBERTA, masked_model
+from wmlib.models.networks import in_batches
 from wmlib.sampling import generate
-from wmlib.splitting import sentences, words
+from wmlib.text.splitting import sentences, words
 
 LONGEST = 80  # words in a sentence that goes to a model; a longer one is cut into pieces
 WINDOW = 24  # words that the masked model reads at a time

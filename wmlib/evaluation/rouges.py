@@ -8,7 +8,7 @@ from nltk.stem.porter import PorterStemmer
 from rapidfuzz.distance import LCSseq
 
 from wmlib.evaluation.placements import FUNCTION_WORDS, OTHER_WORDS
-from wmlib.splitting import terms
+from wmlib.text.splitting import terms
 
 PREPARATIONS = ("case", "stem", "stop")  # lower case; also stemmed; also less its stop words
 SKIPS = {"4": 4, "9": 9, "*": None}  # the most words between the two of a skip-bigram

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from wmlib.checks import as_strings
+from wmlib._plumbing.checks import as_strings
 from wmlib.evaluation.judge import perplexity_rise
 from wmlib.evaluation.metrics import Estimate, auroc, mean, rate, share_of_bits, tpr_at_fpr
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.optimize import brentq
 
-from wmlib.checks import check_number
-from wmlib.models import LanguageModel
+from wmlib._plumbing.checks import check_number
+from wmlib.models.causal import LanguageModel
 from wmlib.placement.replay import Traces
 from wmlib.schemes.base import Scheme, quietly
 from wmlib.writer import seeded

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from wmlib import keys
-from wmlib.checks import check_count, check_number
+from wmlib._plumbing.checks import check_count, check_number
 from wmlib.stats import Binomial, Exponential, Null
 from wmlib.writer import Writer
 

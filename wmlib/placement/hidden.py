@@ -14,12 +14,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from wmlib import keys
-from wmlib.checks import check_count
-from wmlib.models import LanguageModel
+from wmlib._plumbing.checks import check_count
+from wmlib._plumbing.progress import progress
+from wmlib._plumbing.storage import checksum, load_tensors, save_tensors
+from wmlib.models.causal import LanguageModel
 from wmlib.placement.carriers import Carrier
-from wmlib.progress import progress
 from wmlib.stats import Normal, Null
-from wmlib.storage import checksum, load_tensors, save_tensors
 from wmlib.writer import Writer, seeded
 
 CODE_SIZE = 64

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from wmlib.checks import check_count, check_number
+from wmlib._plumbing.checks import check_count, check_number
 from wmlib.placement.carriers import Tilt
 from wmlib.placement.mdp import State
 from wmlib.writer import kl_divergence, random_seeds, seeded

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wmlib.checks import check_count, check_number
+from wmlib._plumbing.checks import check_count, check_number
 from wmlib.keys import Key
 from wmlib.placement.carriers import Carrier, evidence_id
 from wmlib.results import Steps

@@ -9,11 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.distributions import Bernoulli, Beta
 
-from wmlib.attention import KeyValueCache, attend
-from wmlib.packing import pack_linear_layers
+from wmlib._plumbing.storage import load_tensors, restored, save_network
+from wmlib.models._attention import KeyValueCache, attend
+from wmlib.models._packing import pack_linear_layers
 from wmlib.placement.features import Features
 from wmlib.placement.mdp import State
-from wmlib.storage import load_tensors, restored, save_network
 
 EDGE = 1e-5  # strengths stay this far from 0 and 1, where a Beta density can be infinite
 

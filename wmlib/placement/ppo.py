@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from wmlib.checks import check_count, check_number
-from wmlib.packing import cpu_has_bfloat16
+from wmlib._plumbing.checks import check_count, check_number
+from wmlib.models._packing import cpu_has_bfloat16
 from wmlib.placement.policy import Policy
 from wmlib.placement.team import ALONE, Team
 

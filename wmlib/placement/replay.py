@@ -11,12 +11,12 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from wmlib.checks import as_strings
+from wmlib._plumbing.checks import as_strings
+from wmlib._plumbing.storage import checksum, load_tensors, save_tensors
 from wmlib.live import LiveWriter
-from wmlib.models import LanguageModel
+from wmlib.models.causal import LanguageModel
 from wmlib.results import kept
 from wmlib.sampling import Sampling, encode_prompts, generate
-from wmlib.storage import checksum, load_tensors, save_tensors
 from wmlib.writer import Writer, project, random_seeds
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from wmlib.checks import check_count, check_number
+from wmlib._plumbing.checks import check_count, check_number
 from wmlib.placement.mdp import State
 
 

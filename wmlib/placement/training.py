@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 lazy import pandas as pd
 
-from wmlib.checkpoints import Run, describe
+from wmlib._plumbing.checkpoints import Run, describe
+from wmlib._plumbing.progress import progress
+from wmlib._plumbing.storage import checksum
 from wmlib.keys import Key
 from wmlib.placement.carriers import Carrier
 from wmlib.placement.mdp import Environment, Episode, Goal, Placement, State
@@ -18,10 +20,8 @@ from wmlib.placement.ppo import PPO, Rollout, returns, update
 from wmlib.placement.replay import Live, Source
 from wmlib.placement.reward import Reward
 from wmlib.placement.team import ALONE, Team
-from wmlib.progress import progress
-from wmlib.storage import checksum
 from wmlib.writer import random_seeds, seeded
-lazy from wmlib.digests import editions
+lazy from wmlib._plumbing.digests import editions
 
 
 @dataclass(frozen=True)

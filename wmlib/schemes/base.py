@@ -13,19 +13,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wmlib.canonical import canonical
-from wmlib.checks import as_strings, check_length, check_number
+from wmlib._plumbing.checks import as_strings, check_length, check_number
+from wmlib._plumbing.progress import progress
+from wmlib._plumbing.storage import stamp, write_whole
 from wmlib.keys import Key
-from wmlib.models import LanguageModel
-from wmlib.progress import progress
+from wmlib.models.causal import LanguageModel
+from wmlib.models.tokenizer import GPT2, load_tokenizer
 from wmlib.results import Detection, Generation
 from wmlib.sampling import Sampling, generate
 from wmlib.schemes.reading import Finding, Reading, located, verdict
 from wmlib.schemes.search import Span
 from wmlib.schemes.settings import Arguments, beside
 from wmlib.stats import calibrated_threshold
-from wmlib.storage import stamp, write_whole
-from wmlib.tokenizer import GPT2, load_tokenizer
+from wmlib.text.canonical import canonical
 from wmlib.writer import Writer
 
 MAX_CHARACTERS = 8_000_000  # in one text to detect: well over a million tokens of English

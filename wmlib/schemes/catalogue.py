@@ -5,9 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from wmlib.checks import check_number
+from wmlib._plumbing.checks import check_number
+from wmlib._plumbing.storage import unstamp
 from wmlib.keys import Key
-from wmlib.masked import DISTILROBERTA
+from wmlib.models.masked import DISTILROBERTA
+from wmlib.models.tokenizer import GPT2
 from wmlib.placement import recipes
 from wmlib.placement.carriers import Carrier, Gumbel, Tilt, Tournament
 from wmlib.placement.hidden import Hidden
@@ -27,8 +29,6 @@ from wmlib.schemes.rewriting.remark import RemarkScheme
 from wmlib.schemes.rewriting.waterfall import Waterfall
 from wmlib.schemes.settings import Missing, anchored, descendants, found, rebuilt
 from wmlib.schemes.zero_bit import Watermark
-from wmlib.storage import unstamp
-from wmlib.tokenizer import GPT2
 
 
 class PolicyError(ValueError):

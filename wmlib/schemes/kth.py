@@ -18,11 +18,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from wmlib import keys
-from wmlib.checks import check_count, check_number
+from wmlib._plumbing.checks import check_count, check_number
+from wmlib.models.tokenizer import GPT2
 from wmlib.placement.carriers import Gumbel
 from wmlib.schemes.base import Scheme
 from wmlib.stats import p_of_evidence
-from wmlib.tokenizer import GPT2
 from wmlib.writer import Writer
 
 # The chance that the key moves on by 0, 1, 2, 3 or 4 entries: an insertion, no edit, or deletions.

@@ -19,12 +19,12 @@ from torch import Tensor
 from transformers import LogitsProcessor
 from transformers.generation.configuration_utils import BaseWatermarkingConfig
 
-from wmlib.checks import check_count
+from wmlib._plumbing.checks import check_count
+from wmlib.models.tokenizer import Tokenizer, load_tokenizer
 from wmlib.schemes.base import Scheme
 from wmlib.schemes.multibit.base import Message
 from wmlib.schemes.multibit.embedding import MessageScheme
 from wmlib.schemes.rewriting.base import Rewriter
-from wmlib.tokenizer import Tokenizer, load_tokenizer
 from wmlib.writer import Writer, random_seeds
 
 MOST_SPARE = 1.1  # logits for each token: a model may pad its vocabulary

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from numpy.typing import NDArray
 from torch import Tensor
 
-from wmlib.reformatting import Reformatting, offsets, suspected, undone
 from wmlib.results import MIXED, Detection
 from wmlib.schemes.search import SHORTEST, Span, best_window, climb, sharpen
 from wmlib.stats import Null
+from wmlib.text.reformatting import Reformatting, offsets, suspected, undone
 
 if TYPE_CHECKING:
     from wmlib.schemes.base import Scheme

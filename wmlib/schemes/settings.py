@@ -12,9 +12,9 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+from wmlib.models.tokenizer import Tokenizer
 from wmlib.placement import rules
 from wmlib.placement.carriers import Carrier
-from wmlib.tokenizer import Tokenizer
 
 PATHS = ("tokenizer", "policy", "weights", "model", "proxy")  # settings that may name a file or a folder
 

@@ -9,14 +9,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from wmlib.checks import check_count
+from wmlib._plumbing.checks import check_count
 from wmlib.keys import Key
+from wmlib.models.tokenizer import GPT2
 from wmlib.placement.carriers import Carrier, evidence_id
 from wmlib.placement.mdp import Environment, Goal, Placement
 from wmlib.schemes.base import Scheme
 from wmlib.schemes.reading import Finding, Reading, SumReading
 from wmlib.stats import Null
-from wmlib.tokenizer import GPT2
 from wmlib.writer import Writer
 
 PART = 2**14  # tokens scored at a time, which bounds the memory that a long text takes

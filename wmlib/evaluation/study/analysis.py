@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
-from wmlib.checks import check_number
+from wmlib._plumbing.checks import check_number
 from wmlib.evaluation.metrics import Estimate, resampled
 
 

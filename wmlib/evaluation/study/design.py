@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wmlib.checks import as_strings, check_count
+from wmlib._plumbing.checks import as_strings, check_count
+from wmlib._plumbing.storage import stamp, unstamp, write_whole
 from wmlib.evaluation.study import sheets
 from wmlib.results import Generation
-from wmlib.storage import stamp, unstamp, write_whole
 
 SCALES = ("naturalness", "coherence", "informativeness")
 CHECK = (

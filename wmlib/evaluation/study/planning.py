@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from wmlib.checks import check_count, check_number
+from wmlib._plumbing.checks import check_count, check_number
 from wmlib.evaluation.study.analysis import satterthwaite
 from wmlib.evaluation.study.design import assignment
 

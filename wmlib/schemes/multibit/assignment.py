@@ -16,7 +16,7 @@ from scipy.special import logsumexp
 from torch import Tensor
 
 from wmlib import keys
-from wmlib.checks import check_count
+from wmlib._plumbing.checks import check_count
 from wmlib.placement.carriers import FULL, Tilt
 from wmlib.schemes.multibit.base import Decoding, digits, from_digits
 from wmlib.schemes.multibit.embedding import MessageScheme

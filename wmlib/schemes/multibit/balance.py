@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from wmlib import keys
-from wmlib.checks import check_count
-from wmlib.models import LanguageModel, shared_model
+from wmlib._plumbing.checks import check_count
+from wmlib.models.causal import LanguageModel, shared_model
 from wmlib.placement.carriers import FULL, Tilt
 from wmlib.schemes.multibit.enumeration import Enumeration, Scorer
 from wmlib.stats import SMALLEST_P

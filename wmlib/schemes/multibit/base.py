@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from wmlib import keys
-from wmlib.checks import as_strings, check_count
+from wmlib._plumbing.checks import as_strings, check_count
 from wmlib.results import MIXED, Detection
 from wmlib.schemes.base import Scheme
 from wmlib.schemes.multibit.rivals import CLEARLY, Fit, neighbours_lead, refutes

@@ -13,8 +13,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from wmlib.checks import as_strings
-from wmlib.models import LanguageModel
+from wmlib._plumbing.checks import as_strings
+from wmlib.models.causal import LanguageModel
 from wmlib.results import Detection, Generation
 from wmlib.schemes.base import Scheme
 from wmlib.schemes.multibit.base import Message, Messenger

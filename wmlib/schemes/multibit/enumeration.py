@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from wmlib import keys
-from wmlib.checks import check_number
+from wmlib._plumbing.checks import check_number
 from wmlib.placement.carriers import FULL, Carrier, Gumbel, Tilt
 from wmlib.results import Detection
 from wmlib.schemes.multibit.base import CONFIDENCE, Decoding

@@ -16,11 +16,11 @@ from scipy.special import logsumexp
 from torch import Tensor
 
 from wmlib import keys
+from wmlib.models.tokenizer import Tokenizer
 from wmlib.schemes.multibit.assignment import LIFTS, Assignment, log_ratios
 from wmlib.schemes.multibit.base import digits, from_digits
 from wmlib.schemes.multibit.reed_solomon import PARITY, Code
 from wmlib.schemes.multibit.rivals import LEAST_BITS, SIZES
-from wmlib.tokenizer import Tokenizer
 
 MOST_EDITS, RISK = 40, 0.001  # of the edit-distance bound
 WIDEST = 8  # bits in a symbol, at any size

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from wmlib import keys
-from wmlib.checks import check_count
+from wmlib._plumbing.checks import check_count
 from wmlib.placement.carriers import FULL, Gumbel
 from wmlib.schemes.kth import TYPICAL_P
 from wmlib.schemes.multibit.base import Decoding, from_digits

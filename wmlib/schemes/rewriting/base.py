@@ -8,15 +8,15 @@ from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple
 
-from wmlib.checks import as_strings, check_length
-from wmlib.models import LanguageModel
+from wmlib._plumbing.checks import as_strings, check_length
+from wmlib.models.causal import LanguageModel
 from wmlib.results import Generation, Rewrite
 from wmlib.sampling import generate
 from wmlib.schemes.base import NoMarkWarning, Scheme
 from wmlib.schemes.multibit.base import Message, Messenger
 from wmlib.schemes.rewriting.faithful import faithfulness
 from wmlib.schemes.rewriting.verbatim import Spans, keeps, verbatim
-from wmlib.splitting import passages
+from wmlib.text.splitting import passages
 from wmlib.writer import Writer, seed_or_fresh, seeded
 
 MAX_CHARACTERS = 1_000_000  # in one text to rewrite

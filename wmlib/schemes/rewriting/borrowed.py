@@ -16,8 +16,8 @@ from wmlib.schemes.kth import align
 from wmlib.schemes.rewriting.paraphrasing import Paraphrasing, Passage, contexts
 from wmlib.schemes.rewriting.votes import VoteScheme
 from wmlib.schemes.zero_bit import Watermark
-from wmlib.splitting import passages
 from wmlib.stats import p_of_evidence
+from wmlib.text.splitting import passages
 from wmlib.writer import Writer
 
 GREEN, RACE = Tilt(delta=8.0, gamma=0.5), Gumbel()

@@ -10,12 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from wmlib.checkpoints import Run
+from wmlib._plumbing.checkpoints import Run
+from wmlib._plumbing.storage import checksum
 from wmlib.placement.ppo import clipped_loss
 from wmlib.schemes.rewriting.edits import apply
 from wmlib.schemes.rewriting.paraphraser import Paraphraser
 from wmlib.schemes.rewriting.paraphrasers import Styles
-from wmlib.storage import checksum
 from wmlib.writer import Writer, kl_divergence, project, seeded
 
 

@@ -12,7 +12,7 @@ from rapidfuzz.distance import Prefix
 
 from wmlib.schemes.rewriting.meaning import Swap, cosines, remembered_equivalence, sound
 from wmlib.schemes.rewriting.vocabulary import NEGATIONS, NUMBER_WORDS, OPENERS, OPPOSITES, is_ordinary
-from wmlib.splitting import passages
+from wmlib.text.splitting import passages
 
 LEAST_SIMILARITY = 0.75
 LEAST_ENTAILMENT = 0.9  # of a whole passage, both ways

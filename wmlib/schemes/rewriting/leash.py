@@ -15,12 +15,12 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from wmlib.models.tokenizer import Tokenizer
 from wmlib.schemes.rewriting.edits import Edit
 from wmlib.schemes.rewriting.faithful import is_variant, loose, parts
 from wmlib.schemes.rewriting.meaning import cosines
 from wmlib.schemes.rewriting.tree import Tree
 from wmlib.schemes.rewriting.vocabulary import is_ordinary
-from wmlib.tokenizer import Tokenizer
 from wmlib.writer import Writer, project, random_seeds
 
 CHOICES, MOST_PIECES = 5, 3  # other words for one word, and tokens in each

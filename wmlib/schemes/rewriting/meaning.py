@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from wmlib.networks import Remembered, embed, in_batches, network
+from wmlib.models.networks import Remembered, embed, in_batches, network
 from wmlib.schemes.rewriting.vocabulary import AFTER_VERBS, BEFORE_VERBS, form, is_near_miss
 
 NLI = "cross-encoder/nli-deberta-v3-small"

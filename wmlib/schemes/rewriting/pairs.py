@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from wmlib.masked import MaskedModel, masked_model
-from wmlib.networks import Remembered
-from wmlib.progress import progress
+from wmlib._plumbing.progress import progress
+from wmlib.models.masked import MaskedModel, masked_model
+from wmlib.models.networks import Remembered
 from wmlib.schemes.rewriting.base import Document
 from wmlib.schemes.rewriting.edits import Edit, allowed, apply
 from wmlib.schemes.rewriting.substitutes import Slot, likeness, read
 from wmlib.schemes.rewriting.votes import VoteScheme
-from wmlib.splitting import passages
+from wmlib.text.splitting import passages
 
 SURE = 3.0  # every vote's weight
 TOGETHER = 128  # passages read at a time, which bounds the memory that a long text takes

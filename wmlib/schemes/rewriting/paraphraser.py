@@ -6,15 +6,15 @@ from functools import lru_cache, partial
 
 from torch import Tensor
 
-from wmlib.checks import check_number
-from wmlib.models import LanguageModel, shared_model
-from wmlib.progress import progress
+from wmlib._plumbing.checks import check_number
+from wmlib._plumbing.progress import progress
+from wmlib.models.causal import LanguageModel, shared_model
+from wmlib.models.tokenizer import Tokenizer, load_tokenizer
 from wmlib.sampling import generate
 from wmlib.schemes.rewriting.edits import Edit
 from wmlib.schemes.rewriting.faithful import LONGEST, faithfulness, loose, parts
 from wmlib.schemes.rewriting.leash import MOST_DOUBT, Lattice, LeashedWriter, lattices, word_starts
 from wmlib.schemes.rewriting.tree import Tree
-from wmlib.tokenizer import Tokenizer, load_tokenizer
 from wmlib.writer import Writer
 
 SMOL = "HuggingFaceTB/SmolLM2-360M-Instruct"

@@ -11,11 +11,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from wmlib._plumbing.storage import load_tensors, restored
 from wmlib.schemes.rewriting.paraphraser import Paraphraser
 from wmlib.schemes.rewriting.paraphrasing import Paraphrasing, Passage
 from wmlib.schemes.rewriting.votes import HEAVIEST, VoteScheme
-from wmlib.splitting import passages
-from wmlib.storage import load_tensors, restored
+from wmlib.text.splitting import passages
 from wmlib.writer import Writer
 
 RANK = 8

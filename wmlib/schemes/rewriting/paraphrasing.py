@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from wmlib.checks import check_count
+from wmlib._plumbing.checks import check_count
 from wmlib.schemes.rewriting.base import Document, Rewriter
 from wmlib.schemes.rewriting.edits import allowed, apply, choose
 from wmlib.schemes.rewriting.paraphraser import Paraphraser

@@ -13,17 +13,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from wmlib.checks import check_count
-from wmlib.masked import MaskedModel, masked_model, whole_words
-from wmlib.progress import progress
+from wmlib._plumbing.checks import check_count
+from wmlib._plumbing.progress import progress
+from wmlib._plumbing.storage import load_tensors, restored
+from wmlib.models.masked import MaskedModel, masked_model, whole_words
 from wmlib.schemes.rewriting.base import Document
 from wmlib.schemes.rewriting.edits import Edit, allowed, apply
 from wmlib.schemes.rewriting.faithful import parts
 from wmlib.schemes.rewriting.substitutes import likeness, read
 from wmlib.schemes.rewriting.vocabulary import is_ordinary
 from wmlib.schemes.rewriting.votes import HEAVIEST, VoteScheme
-from wmlib.splitting import passages
-from wmlib.storage import load_tensors, restored
+from wmlib.text.splitting import passages
 
 BITS, BLOCK, WIDTH = 8, 96, 16
 CHOICES, RANKED = 6, 16  # words kept at a slot, with the original, out of the masked model's best

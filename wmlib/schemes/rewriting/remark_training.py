@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from wmlib.checkpoints import Run
+from wmlib._plumbing.checkpoints import Run
+from wmlib._plumbing.storage import checksum
 from wmlib.schemes.rewriting.remark import BITS, Block, Remark
-from wmlib.storage import checksum
 from wmlib.writer import seeded
 
 

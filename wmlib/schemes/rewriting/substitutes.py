@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from wmlib.masked import MaskedModel
+from wmlib.models.masked import MaskedModel
 from wmlib.schemes.rewriting.faithful import is_variant, loose, parts
 from wmlib.schemes.rewriting.vocabulary import form, is_ordinary
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from wmlib.models import LanguageModel
+from wmlib.models.causal import LanguageModel
 
 
 class Tree:

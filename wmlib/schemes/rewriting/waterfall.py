@@ -15,7 +15,7 @@ from scipy import fft, special
 from torch import Tensor
 
 from wmlib import keys
-from wmlib.checks import check_number
+from wmlib._plumbing.checks import check_number
 from wmlib.results import Detection
 from wmlib.schemes.multibit.base import Decoding, Message
 from wmlib.schemes.multibit.rivals import SECOND_P

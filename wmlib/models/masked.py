@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from wmlib.networks import in_batches, network
-from wmlib.tokenizer import Tokenizer, load_tokenizer
+from wmlib.models.networks import in_batches, network
+from wmlib.models.tokenizer import Tokenizer, load_tokenizer
 
 ROBERTA, DISTILROBERTA = "FacebookAI/roberta-base", "distilbert/distilroberta-base"
 

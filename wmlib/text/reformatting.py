@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
-from wmlib.canonical import canonical
-from wmlib.tokenizer import Tokenizer
+from wmlib.models.tokenizer import Tokenizer
+from wmlib.text.canonical import canonical
 
 _QUOTE_MARKS = regex.compile(r"^[ \t]*+(?:>[ \t]?)++", regex.MULTILINE)
 _SPACES = regex.compile(r"(?<=\S)[ \t]{2,}+(?=\S)")

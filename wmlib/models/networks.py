@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from wmlib.models import load_network
-from wmlib.progress import progress
-from wmlib.tokenizer import load_tokenizer
+from wmlib._plumbing.progress import progress
+from wmlib.models.causal import load_network
+from wmlib.models.tokenizer import load_tokenizer
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 

@@ -8,7 +8,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.activations import NewGELUActivation
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
-from wmlib.attention import KeyValueCache, attend
+from wmlib.models._attention import KeyValueCache, attend
 
 
 class QuickLayer(KeyValueCache, DynamicLayer):

@@ -13,10 +13,10 @@ from torch import Tensor, nn
 lazy import transformers
 lazy from transformers.utils import logging
 
-from wmlib.packing import cpu_has_bfloat16, pack_linear_layers
-from wmlib.progress import progress
-from wmlib.tokenizer import GPT2, Tokenizer, from_pretrained, load_tokenizer
-lazy from wmlib import speedups
+from wmlib._plumbing.progress import progress
+from wmlib.models._packing import cpu_has_bfloat16, pack_linear_layers
+from wmlib.models.tokenizer import GPT2, Tokenizer, from_pretrained, load_tokenizer
+lazy from wmlib.models import _speedups as speedups
 
 CAUSAL = "AutoModelForCausalLM"
 

@@ -26,7 +26,7 @@ from datasets.utils.py_utils import Pickler  # which, unlike Python's, gives the
 
 from wmlib.keys import Key
 
-PACKAGE = Path(__file__).parent
+PACKAGE = Path(__file__).parents[1]
 INSTALLED = [str(PACKAGE), sysconfig.get_path("stdlib"), *getsitepackages(), getusersitepackages()]
 
 

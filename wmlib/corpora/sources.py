@@ -10,7 +10,7 @@ lazy from pydoc_data.topics import topics
 
 lazy import datasets
 
-from wmlib.records import KINDS, MissingColumnError, read_records, read_text
+from wmlib.corpora.records import KINDS, MissingColumnError, read_records, read_text
 
 STARTERS = ("news", "dialogue", "stories")
 PROMPT_WORDS = 30

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 lazy import pandas as pd
 
-from wmlib.progress import progress
-from wmlib.storage import load_tensors, save_tensors
+from wmlib._plumbing.progress import progress
+from wmlib._plumbing.storage import load_tensors, save_tensors
 from wmlib.writer import seeded
 
 
