@@ -18,8 +18,9 @@ from wmlib.evaluation.metrics import above_alpha
 from wmlib.keys import coins
 from wmlib.models.masked import DISTILROBERTA
 from wmlib.models.tokenizer import Tokenizer, load_tokenizer
-from wmlib.placement.carriers import Carrier
-from wmlib.schemes.base import MAX_CHARACTERS, NoMarkWarning
+from wmlib.placement.carriers import Carrier, Gumbel
+from wmlib.placement.rules import Always
+from wmlib.schemes.base import MAX_CHARACTERS, NoMarkWarning, quietly
 from wmlib.schemes.catalogue import REWRITING, SCHEMES
 from wmlib.schemes.rewriting.paraphraser import SMOL
 from wmlib.stats import Binomial
@@ -47,6 +48,7 @@ ODD = [
     "\ud83d",
     "<|endoftext|>",
 ]
+too_short_to_mark = pytest.mark.filterwarnings("ignore::wmlib.schemes.base.NoMarkWarning")
 
 
 @cache
@@ -153,7 +155,7 @@ def test_settings_round_trip_and_a_mismatch_is_an_error(variant, written, tmp_pa
             wmlib.load_scheme(path, SECRET)
 
 
-@pytest.mark.filterwarnings("ignore", category=NoMarkWarning)
+@too_short_to_mark
 def test_the_mark_comes_after_temperature_and_truncation(mark, lm):
     settings = {"new_tokens": 16, "temperature": 0.7, "top_k": 9, "top_p": 0.8, "keep_steps": True, "seed": 0}
     steps = write(mark, lm, "Hello there", stop_at_eos=False, **settings)[0].steps
@@ -192,14 +194,14 @@ def test_any_text_gets_a_result_and_the_same_one_alone(mark):
     assert mark.detect([]) == []
 
 
-@pytest.mark.filterwarnings("ignore", category=NoMarkWarning)
+@too_short_to_mark
 def test_no_state_is_kept_between_calls(mark, lm):
     first = write(mark, lm, ["One", "Two three"], new_tokens=12, seed=1)
     assert write(mark, lm, ["One", "Two three"], new_tokens=12, seed=2) != first
     assert write(mark, lm, ["One", "Two three"], new_tokens=12, seed=1) == first
 
 
-@pytest.mark.filterwarnings("ignore", category=NoMarkWarning)
+@too_short_to_mark
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision_and_minus_infinity(variant, mark, lm, dtype):
     def spoil(_module, _inputs, logits):
@@ -210,14 +212,16 @@ def test_half_precision_and_minus_infinity(variant, mark, lm, dtype):
     assert all(max(text.tokens) < 10 and 0 < text.kl < 200 for text in texts)
 
 
-@pytest.mark.filterwarnings("ignore", category=NoMarkWarning)
 def test_a_llama_with_pad_id_zero(variant, mark, llama):
     if variant == "paper":
         with pytest.raises(ValueError, match="reads hidden states of width 768, not 32"):
             write(mark, llama, "One", new_tokens=8)
         return
-    texts = write(mark, llama, ["One", "Two three four"], new_tokens=40, seed=0)
-    assert all(mark.test(torch.tensor(text.tokens))[0] < 0.3 for text in texts)
+    with quietly():  # a random model's tokens do not survive as a string, so they are tested as they are
+        texts = write(mark, llama, ["One", "Two three four"], new_tokens=120, seed=0, stop_at_eos=False)
+    marked = [mark.test(torch.tensor(text.tokens))[0] for text in texts]
+    other_key = [mark.with_key("another").test(torch.tensor(text.tokens))[0] for text in texts]
+    assert max(marked) <= mark.alpha < min(other_key)
 
 
 def test_a_text_that_could_not_be_marked_says_so(mark, lm):
@@ -291,10 +295,21 @@ def test_a_model_with_another_tokenizer_is_refused(tiny):
         wmlib.scheme("greenlist", "k", tokenizer=source).generate(tiny, "Hello")
 
 
-def test_a_calibrated_threshold_flags_its_share():
-    mark, human = made("gumbel"), python_docs(40)
-    threshold = mark.calibrate(human[:399], 0.05)
-    assert sum(hit.detected for hit in mark.detect(human[:399], threshold=threshold)) == 19
+def test_a_calibrated_threshold_flags_its_share_of_texts_that_did_not_set_it():
+    class Overconfident(wmlib.Watermark):
+        def test(self, tokens):
+            p_value, n_scored, score = super().test(tokens)
+            return p_value**3, n_scored, score
+
+    human = python_docs(20)
+    seen, unseen = human[0:1000:2], human[1:1000:2]
+    calibrated, nominal = [], []
+    for key in range(8):
+        mark = Overconfident(key, Gumbel(), Always(), alpha=0.05)
+        calibrated += [hit.detected for hit in mark.detect(unseen, threshold=mark.calibrate(seen, 0.05))]
+        nominal += [hit.detected for hit in mark.detect(unseen, search=False)]
+    assert np.mean(calibrated) == pytest.approx(0.05, abs=0.015)  # three standard errors
+    assert np.mean(nominal) > 0.3
 
 
 def test_results_escape_their_text():

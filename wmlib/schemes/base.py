@@ -1,11 +1,14 @@
-"""What every scheme shares: its key, generating, detecting from strings, and saving its settings."""
+"""What every scheme shares: its key, generating, detecting from strings, and saving its settings.
+
+A scheme supplies two things. `embed` pushes a model's choices towards keyed values, and `test` asks whether a
+text's tokens lean towards them. `generate` and `detect` are the ways in from strings, and the same for all.
+"""
 
 import copy
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import accumulate, chain, groupby
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,15 +24,19 @@ from wmlib.models.causal import LanguageModel
 from wmlib.models.tokenizer import GPT2, load_tokenizer
 from wmlib.results import Detection, Generation
 from wmlib.sampling import Sampling, generate
-from wmlib.schemes.reading import Finding, Reading, located, verdict
+from wmlib.schemes.reading import Finding, Reading, Tested
 from wmlib.schemes.search import Span
-from wmlib.schemes.settings import Arguments, beside
+from wmlib.schemes.settings import Arguments, ways_from
+from wmlib.schemes.verdicts import located, verdict, whole_text_verdict
 from wmlib.stats import calibrated_threshold
 from wmlib.text.canonical import canonical
 from wmlib.writer import Writer
 
 MAX_CHARACTERS = 8_000_000  # in one text to detect: well over a million tokens of English
 CHUNK_CHARACTERS = 200_000  # tokenised and tested at a time
+TEXT_OVERHEAD = (
+    100  # characters that each text is charged besides its own, so that tiny ones fill a chunk too
+)
 
 
 class NoMarkWarning(UserWarning):
@@ -42,12 +49,17 @@ def quietly() -> warnings.catch_warnings:
 
 
 class Scheme(ABC):
-    """Subclass this, with `embed` and `test`, and it works wherever a built-in scheme does."""
+    """Subclass this, with `embed` and `test`, and it works wherever a built-in scheme does.
+
+    Args:
+        key: The secret, which both marking and detecting need.
+        tokenizer: That of the model which writes: a Hub name, a folder or `lm.tokenizer`.
+        alpha: The share of unmarked texts that the detector may flag.
+    """
 
     needs = "the tokenizer"  # what the detector needs besides the key
-    passage_tokens = (
-        128  # about the fewest that carry a mark: a text over twice as long is searched for passages
-    )
+    # About the fewest tokens that carry a mark. A text over twice as long is searched for passages.
+    passage_tokens = 128
 
     def __new__(cls, *positional: Any, **named: Any) -> Self:
         made = super().__new__(cls)
@@ -58,142 +70,199 @@ class Scheme(ABC):
         self, key: str | bytes | int | Key | None, *, tokenizer: Any = GPT2, alpha: float = 0.001
     ) -> None:
         check_number("alpha", alpha, 0, 1, ends=False)
-        self.key, self.alpha, self.tokenizer = Key(key), alpha, load_tokenizer(tokenizer)
-        self.name, self.settings = type(self).__name__, dict[str, Any]()  # `wmlib.scheme` fills these in
+        self.key = Key.of(key)
+        self.alpha = alpha
+        self.tokenizer = load_tokenizer(tokenizer)
         self._arguments: Arguments = self._arguments.without(key)
+        # For a built-in scheme, `wmlib.scheme` fills these two in.
+        self.name = type(self).__name__
+        self.settings: dict[str, Any] = {}
 
     def __repr__(self) -> str:
         settings = "".join(f"{name}={value!r}, " for name, value in self.settings.items())
         return f"{self.name}({settings}alpha={self.alpha})"
 
     def with_key(self, key: str | bytes | int | Key) -> Self:
-        """The same scheme under another key."""
+        """The same scheme under another `key`."""
         other = copy.copy(self)
-        other.key = Key(key)
+        other.key = Key.of(key)
         return other
+
+    # What a scheme supplies.
 
     @abstractmethod
     def embed(self, writer: Writer) -> None:
-        """Run the writer to its end, handing it a marked distribution at each step."""
+        """Run the `writer` to its end, handing it a marked distribution at each step."""
 
     @abstractmethod
-    def test(self, tokens: Tensor) -> tuple[float, int, float]:
+    def test(self, tokens: Tensor) -> Tested:
         """For one text's token ids (T,): a valid p-value, the number of tokens scored, and a statistic."""
 
-    def test_many(self, texts: list[Tensor]) -> Iterable[tuple[float, int, float]]:
-        """`test` for each text. Override it if several can be done more quickly together."""
-        return map(self.test, texts)
+    def test_many(self, texts: list[Tensor]) -> Iterable[Tested]:
+        """`test` for each text's token ids. Override it if several can be done more quickly together."""
+        return [self.test(tokens) for tokens in texts]
+
+    # Writing.
 
     def generate(
         self, lm: LanguageModel, prompts: str | Iterable[str], *, seed: int | None = None, **sampling: Any
     ) -> list[Generation]:
-        """Continue each prompt with marked text. For other keywords, such as `new_tokens`, see `Sampling`.
+        """Continue each prompt with marked text.
 
         Each text is then put to the detector, and one that fails says why in its `problem`.
+
+        Args:
+            lm: The model that writes, from `wmlib.load_model`.
+            prompts: One string, or several.
+            seed: The same seed gives the same texts, and None gives fresh ones. It is no secret.
+            **sampling: Any field of `Sampling`, such as `new_tokens`.
         """
         if "message" in sampling:
             raise ValueError(f"{self.name} carries no message: use a scheme that does, such as 'trellis'")
         settings = Sampling.of(lm, sampling)
-        if lm.tokenizer.fingerprint != self.tokenizer.fingerprint:
-            raise ValueError(
-                f"this scheme reads text with the tokenizer of {self.tokenizer.name}, which is not that of "
-                f"{lm.name}: make the scheme with tokenizer={lm.name!r}, for marking and for detecting"
-            )
+        self._check_tokenizer_of(lm)
+
+        # The sampling loop makes a writer for each batch of prompts, and hands it to `embed`.
         texts = generate(lm, prompts, seed=seed, embed=self.embed, **sampling)
+
         hits = self.read_back([text.text for text in texts])
-        texts = [
-            t if hit.detected else replace(t, problem=_why(t, hit, settings)) for t, hit in zip(texts, hits)
-        ]
+        texts = [_with_problem(text, hit, settings) for text, hit in zip(texts, hits)]
         if texts and all(text.problem for text in texts):
             warnings.warn(
                 f"no text came out marked. The first: {texts[0].problem}", NoMarkWarning, stacklevel=2
             )
         return texts
 
+    def _check_tokenizer_of(self, lm: LanguageModel) -> None:
+        """Scores are keyed by token ids, so a detector with other ids would find nothing."""
+        if lm.tokenizer.fingerprint != self.tokenizer.fingerprint:
+            raise ValueError(
+                f"this scheme reads text with the tokenizer of {self.tokenizer.name}, which is not that of "
+                f"{lm.name}: make the scheme with tokenizer={lm.name!r}, for marking and for detecting"
+            )
+
     def read_back(self, texts: list[str]) -> list[Detection]:
-        """The verdicts on texts just written: `detected` if each carries all that it should."""
+        """The verdicts on `texts` that were just written: `detected` if each carries all that it should."""
         return self.detect(texts)
 
-    def encode(self, texts: list[str]) -> list[Tensor]:
-        """Token ids as the detector sees them."""
-        check_length(texts, MAX_CHARACTERS)
-        encoded = self.tokenizer.encode([*map(canonical, texts)])
-        return [torch.from_numpy(np.array(ids, np.int64)) for ids in encoded]
-
-    def readings(self, texts: list[Tensor]) -> list[Reading]:
-        """What the detector makes of each text's token ids as a whole."""
-        hits = self._hits(self.test_many(texts))
-        return [
-            Reading(self, tokens, Finding(hit.p_value, hit), hit.detected) for tokens, hit in zip(texts, hits)
-        ]
-
-    def _hits(self, tested: Iterable[tuple[float, int, float]]) -> list[Detection]:
-        return [Detection(float(p), bool(p <= self.alpha), int(n), float(score)) for p, n, score in tested]
-
-    def _keeps_test_of(self, base: type) -> bool:
-        """Whether this scheme tests as `base` does. No short cut may skip a subclass's own test."""
-        methods = {name: getattr(getattr(self, name), "__func__", None) for name in ("test", "test_many")}
-        return all(method is getattr(base, name) for name, method in methods.items())
+    # Reading: strings, then token ids (`encode`), then a test of the whole (`readings`), then a verdict.
 
     def detect(
         self, texts: str | Iterable[str], *, threshold: float | None = None, search: bool = True
     ) -> list[Detection]:
-        """Test each text, which should come without its prompt. It is detected when its p-value is at most `alpha`.
+        """Test each text. It is detected when its p-value is at most `alpha`.
 
-        A long text is searched for a marked passage too, and a reformatted one is also read as it likely was. The
-        p-value pays for that. `search=False`, or a `threshold` from `calibrate`, tests only the whole text.
+        Args:
+            texts: One string or several, without their prompts.
+            threshold: A cut-off from `calibrate`, in place of `alpha`. Only the whole text is then tested.
+            search: Whether to look for a marked passage in a long text too, and to read a reformatted text as it
+                likely was. The p-value pays for both.
         """
-        texts, mark = as_strings("texts", texts), self
-        if threshold is not None:
-            check_number("threshold", threshold, 0, 1)
-            mark, search = copy.copy(self), False
-            mark.alpha = threshold
-        return mark._each(verdict if search else lambda _, reading: reading.whole.hit, texts)
+        texts = as_strings("texts", texts)
+        if threshold is None:
+            return self._conclude(verdict if search else whole_text_verdict, texts)
+        check_number("threshold", threshold, 0, 1)
+        calibrated = copy.copy(self)
+        calibrated.alpha = threshold
+        return calibrated._conclude(whole_text_verdict, texts)
 
     def locate(self, texts: str | Iterable[str]) -> list[Span]:
-        """Search each text for marked passages. With all of `alpha`, it finds fainter ones than `detect` does."""
-        return self._each(located, as_strings("texts", texts))
+        """Search `texts` for marked passages. With all of `alpha`, it finds fainter ones than `detect` does."""
+        return self._conclude(located, as_strings("texts", texts))
 
-    def _each[Result](self, conclude: Callable[[str, Reading], Result], texts: list[str]) -> list[Result]:
+    def _conclude[Result](self, conclude: Callable[[str, Reading], Result], texts: list[str]) -> list[Result]:
         """What `conclude` makes of each text and its reading. A few are read at a time, so memory stays bounded."""
         check_length(texts, MAX_CHARACTERS)
-        readings = chain.from_iterable(self.readings(self.encode(chunk)) for chunk in _chunks(texts))
-        results = map(conclude, texts, readings)
-        return list(progress(results, total=len(texts), desc="detecting") if len(texts) > 1 else results)
+
+        def results() -> Iterator[Result]:
+            for chunk in _chunks(texts):
+                for text, reading in zip(chunk, self.readings(self.encode(chunk))):
+                    yield conclude(text, reading)
+
+        if len(texts) == 1:  # to set up a progress bar would take as long as the test
+            return list(results())
+        return list(progress(results(), total=len(texts), desc="detecting"))
+
+    def encode(self, texts: list[str]) -> list[Tensor]:
+        """The token ids (T,) of each of `texts`, as the detector sees them: with any disguise undone."""
+        check_length(texts, MAX_CHARACTERS)
+        encoded = self.tokenizer.encode([canonical(text) for text in texts])
+        return [torch.from_numpy(np.array(ids, np.int64)) for ids in encoded]  # quicker than torch.tensor
+
+    def readings(self, texts: list[Tensor]) -> list[Reading]:
+        """What the detector makes of each text's token ids as a whole."""
+        readings = []
+        for tokens, tested in zip(texts, self.test_many(texts)):
+            whole = Finding.of(tested, self.alpha)
+            readings.append(Reading(self, tokens, whole, settled=whole.hit.detected))
+        return readings
+
+    def _keeps_test_of(self, base: type) -> bool:
+        """Whether this scheme tests as `base` does. No short cut may skip a subclass's own test."""
+        for name in ("test", "test_many"):
+            function = getattr(getattr(self, name), "__func__", None)
+            if function is not getattr(base, name):
+                return False
+        return True
 
     def calibrate(self, unmarked_texts: Iterable[str], rate: float = 0.01) -> float:
-        """The paper's threshold: the p-value at or under which at most `rate` of such unmarked texts fall."""
+        """The paper's threshold: a cut-off on the p-value, set by texts that are known to be unmarked.
+
+        Args:
+            unmarked_texts: Of the kind that will be tested, and at least 1 / `rate` of them.
+            rate: The share of new unmarked texts that may fall at or under the threshold.
+        """
         check_number("rate", rate, 0, 1, ends=False)
-        return calibrated_threshold(
-            [hit.p_value for hit in self.detect(unmarked_texts, threshold=rate)], rate
-        )
+        hits = self.detect(unmarked_texts, threshold=rate)
+        return calibrated_threshold([hit.p_value for hit in hits], rate)
 
     def save(self, path: str | Path) -> None:
-        """Write the settings, and never the key, as JSON for `wmlib.load_scheme`."""
-        tokenizer = {"tokenizer": self.tokenizer.name, "fingerprint": self.tokenizer.fingerprint}
-        info = {"scheme": self.name, "settings": self.settings, "alpha": self.alpha, **tokenizer}
-        if ways := beside(self.settings | tokenizer, path):
+        """Write the settings, and never the key, to `path` as JSON for `wmlib.load_scheme`."""
+        info: dict[str, Any] = {
+            "scheme": self.name,
+            "settings": self.settings,
+            "alpha": self.alpha,
+            "tokenizer": self.tokenizer.name,
+            "fingerprint": self.tokenizer.fingerprint,
+        }
+        if ways := ways_from(path, self.settings | {"tokenizer": self.tokenizer.name}):
             info["beside"] = ways
-        if not self.settings:  # it is no built-in one
-            info |= {"scheme": type(self).__qualname__, "arguments": self._arguments.described(self)}
+        is_built_in = bool(self.settings)
+        if not is_built_in:
+            info["scheme"] = type(self).__qualname__
+            info["arguments"] = self._arguments.described(self)
         write_whole(path, stamp("settings", info).encode())
 
 
 def _chunks(texts: list[str]) -> Iterator[list[str]]:
-    ends = accumulate(len(text) + 100 for text in texts)
-    for _, chunk in groupby(zip(ends, texts), lambda pair: pair[0] // CHUNK_CHARACTERS):
-        yield [text for _, text in chunk]
+    """The texts in order, in runs of up to `CHUNK_CHARACTERS`. A longer text is a run by itself."""
+    chunk: list[str] = []
+    characters = 0
+    for text in texts:
+        size = len(text) + TEXT_OVERHEAD
+        if chunk and characters + size > CHUNK_CHARACTERS:
+            yield chunk
+            chunk = []
+            characters = 0
+        chunk.append(text)
+        characters += size
+    if chunk:
+        yield chunk
 
 
-def _why(text: Generation, hit: Detection, sampling: Sampling) -> str:
+def _with_problem(text: Generation, hit: Detection, sampling: Sampling) -> Generation:
+    """The text, with the likeliest reason if the detector did not find its mark."""
+    if hit.detected:
+        return text
     if hit.problem:
-        return hit.problem
+        return replace(text, problem=hit.problem)
+    has_message = hit.best_guess is not None
     if sampling.temperature == 0 or sampling.top_k == 1 or sampling.top_p == 0:
         cause = "greedy decoding leaves no choice to mark"
     elif len(text.tokens) < sampling.new_tokens:
         cause = f"the model ended it after {len(text.tokens)} tokens"
     else:
-        need = "a mark of this strength" if hit.best_guess is None else "this many bits"
+        need = "this many bits" if has_message else "a mark of this strength"
         cause = f"its {len(text.tokens)} tokens are too few, or too predictable, for {need}"
-    what = "mark" if hit.best_guess is None else "message"
-    return f"this text does not carry its {what} (p = {hit.p_value:.2g}): {cause}"
+    what = "message" if has_message else "mark"
+    return replace(text, problem=f"this text does not carry its {what} (p = {hit.p_value:.2g}): {cause}")

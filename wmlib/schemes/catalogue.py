@@ -1,11 +1,14 @@
-"""The built-in schemes, by name. Each function's keywords are that scheme's settings."""
+"""The built-in schemes, by name. Each function's keywords are that scheme's settings.
+
+A function's `common` keywords are those of every scheme: `key`, `tokenizer` and `alpha`. Where it has a `context`,
+that is how many tokens before a token key its score: fewer survive more edits, and are easier to steal.
+"""
 
 import inspect
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from wmlib._plumbing.checks import check_number
 from wmlib._plumbing.storage import unstamp
 from wmlib.keys import Key
 from wmlib.models.masked import DISTILROBERTA
@@ -15,6 +18,7 @@ from wmlib.placement.carriers import Carrier, Gumbel, Tilt, Tournament
 from wmlib.placement.hidden import Hidden
 from wmlib.placement.policy import load_policy
 from wmlib.placement.rules import Always, EveryKth
+from wmlib.schemes import presets
 from wmlib.schemes.base import Scheme
 from wmlib.schemes.kth import KTH
 from wmlib.schemes.multibit.assignment import MPAC, Cohen
@@ -27,18 +31,18 @@ from wmlib.schemes.rewriting.paraphraser import SMOL, Paraphraser
 from wmlib.schemes.rewriting.paraphrasers import TwoParaphrasers
 from wmlib.schemes.rewriting.remark import RemarkScheme
 from wmlib.schemes.rewriting.waterfall import Waterfall
-from wmlib.schemes.settings import Missing, anchored, descendants, found, rebuilt
+from wmlib.schemes.settings import Missing, anchored, descendants, rebuilt, relocated
 from wmlib.schemes.zero_bit import Watermark
 
 
-class PolicyError(ValueError):
-    """A policy does not suit the preset's carrier."""
-
-
 def _choose(what: str, name: object, options: dict[str, Any]) -> Any:
+    """The option with this name, or an error that lists them all."""
     if not isinstance(name, str) or name not in options:
         raise ValueError(f"unknown {what} {name!r}: choose from {', '.join(options)}")
     return options[name]
+
+
+# Schemes that say only "marked or not".
 
 
 def guided(
@@ -52,34 +56,29 @@ def guided(
 ) -> Scheme:
     """A PPO policy decides where and how strongly to mark.
 
-    `robust` (tournament) keeps excerpts detectable after a share `edits` of their tokens is changed.
-    `light` (tilt) spends as little as it can, taking a detection to be worth `worth` nats, and keeps no margin.
-    `paper` (hidden state of GPT-2 small, nudged at `layer`) is the paper's recipe.
-    `policy` is the path of your own weights for that preset.
+    Args:
+        preset: "robust", "light" or "paper". Each takes one of the next three settings.
+        edits: For `robust`, the share of an excerpt's tokens that may change. The default is 0.1.
+        worth: For `light`, the most nats that a detection is worth. The default is 40.
+        layer: For `paper`, the block of GPT-2 small whose output is nudged. The default is the last.
+        policy: The path of your own weights, trained for that preset's carrier.
     """
-    own = _choose("preset", preset, {"robust": "edits", "light": "worth", "paper": "layer"})
-    for name, value in {"edits": edits, "worth": worth, "layer": layer}.items():
-        if value is not None and name != own:
+    own = _choose("preset", preset, presets.OWN_SETTING)
+    settings = {"edits": edits, "worth": worth, "layer": layer}
+    given = {name: value for name, value in settings.items() if value is not None}
+    for name in given:
+        if name != own:
             raise ValueError(f"preset {preset!r} has no setting {name}; its own is {own}")
+
     network = load_policy(policy or recipes.WEIGHTS / f"{preset}.safetensors")
-    if preset == "paper":
-        common |= {"carrier": Hidden.load(recipes.GPT2_HIDDEN, layer), "placement": network.sample}
-    elif preset == "light":
-        worth = 40 if worth is None else worth
-        check_number("worth", worth, min(recipes.LIGHT_WORTHS), max(recipes.LIGHT_WORTHS))
-        common |= {"carrier": recipes.LIGHT_CARRIER, "placement": network.mean, "worth": worth}
-    else:
-        edits = 0.1 if edits is None else edits
-        check_number("edits", edits, 0, max(recipes.ROBUST_EDITS))  # the range that the policy was trained on
-        goal = {"edits": edits, "worth": recipes.robust_worth(edits)}
-        common |= {"carrier": recipes.ROBUST_CARRIER, "placement": network.mean, **goal}
-    if network.carrier not in (None, common["carrier"].kind):
-        raise PolicyError(
+    parts = presets.PRESETS[preset](network, **given)
+    if network.carrier not in (None, parts.carrier.kind):  # a file need not name its carrier
+        raise presets.PolicyError(
             f"{policy} was trained for {network.carrier}, and preset {preset!r} marks with "
-            f"{common['carrier'].kind}: choose its preset, or pass its carrier and load_policy(path).mean "
+            f"{parts.carrier.kind}: choose its preset, or pass its carrier and load_policy(path).mean "
             "to wmlib.Watermark"
         )
-    return Watermark(context=context, **common)
+    return Watermark(**parts._asdict(), context=context, **common)
 
 
 def greenlist(delta: float = 2.0, gamma: float = 0.25, context: int = 2, **common: Any) -> Scheme:
@@ -90,30 +89,37 @@ def greenlist(delta: float = 2.0, gamma: float = 0.25, context: int = 2, **commo
 def fixed(
     k: int = 5, strength: float = 1.0, carrier: str = "tilt", context: int = 2, **common: Any
 ) -> Scheme:
-    """The paper's baseline: mark every `k`-th token at one strength. With k=1, any carrier at constant strength."""
+    """The paper's baseline: mark every `k`-th token at one `strength`. With k=1, any carrier at constant strength.
+
+    The `carrier` is "tilt", "tournament", "gumbel" or "hidden".
+    """
     carriers: dict[str, Callable[[], Carrier]] = {
         "tilt": lambda: Tilt(delta=6.0),
         "tournament": Tournament,
         "gumbel": Gumbel,
         "hidden": lambda: Hidden.load(recipes.GPT2_HIDDEN),
     }
-    chosen = _choose("carrier", carrier, carriers)()
-    return Watermark(carrier=chosen, placement=EveryKth(k, strength), context=context, **common)
+    make_carrier = _choose("carrier", carrier, carriers)
+    return Watermark(carrier=make_carrier(), placement=EveryKth(k, strength), context=context, **common)
 
 
 def synthid(layers: int = 30, strength: float = 1.0, context: int = 4, **common: Any) -> Scheme:
-    """SynthID-Text's tournament sampler with its mean-score detector, on our keyed scores."""
+    """SynthID-Text's tournament of `layers` rounds, at one `strength`, with its mean-score detector."""
     return Watermark(carrier=Tournament(layers), placement=Always(strength), context=context, **common)
 
 
 def gumbel(strength: float = 1.0, context: int = 2, **common: Any) -> Scheme:
-    """Aaronson's Gumbel-max sampling, keyed by context."""
+    """Aaronson's Gumbel-max sampling, keyed by context. A step takes the keyed winner with chance `strength`."""
     return Watermark(carrier=Gumbel(), placement=Always(strength), context=context, **common)
 
 
 def kth(key_length: int = 1024, strength: float = 1.0, **common: Any) -> Scheme:
-    """Kuditipudi et al.: Gumbel-max sampling keyed by position, and detected by alignment."""
+    """Kuditipudi et al.: the same, keyed by position in a cycle of `key_length`, and detected by alignment."""
     return KTH(key_length=key_length, strength=strength, **common)
+
+
+# Schemes that write a message of `bits` bits. Where one has a `delta` and a `gamma`, it adds delta to the logits
+# of a share gamma of the tokens.
 
 
 def ctwl_vanilla(bits: int = 16, delta: float = 4.0, context: int = 1, **common: Any) -> Scheme:
@@ -130,7 +136,10 @@ def ctwl_balance(
     context: int = 2,
     **common: Any,
 ) -> Scheme:
-    """The same with half of the probability, as a `proxy` model sees it from the last `window` tokens."""
+    """The same with half of the probability, as a `proxy` model sees it from the last `window` tokens.
+
+    The message picks one of `buckets` orders of the vocabulary.
+    """
     return Balance(
         bits=bits, delta=delta, buckets=buckets, window=window, proxy=proxy, context=context, **common
     )
@@ -144,7 +153,7 @@ def cyclic_shift(
     context: int = 4,
     **common: Any,
 ) -> Scheme:
-    """Fernandez et al.: the message shifts one secret vector, which drives a "greenlist" or "gumbel" sampler."""
+    """Fernandez et al.: the message shifts one secret vector, which drives a "greenlist" or "gumbel" `form`."""
     return CyclicShift(bits=bits, form=form, delta=delta, gamma=gamma, context=context, **common)
 
 
@@ -170,14 +179,28 @@ def segments(
     context: int = 1,
     **common: Any,
 ) -> Scheme:
-    """Qu et al.: Reed-Solomon symbols in balanced shares of the tokens. Their own decoder is `soft=False`."""
-    switches = {"balanced": balanced, "code": code, "soft": soft}
-    return Segments(bits=bits, delta=delta, gamma=gamma, context=context, **switches, **common)
+    """Qu et al.: Reed-Solomon symbols in balanced shares of the tokens. Their own decoder is `soft=False`.
+
+    `balanced` and `code` turn off the balancing and the Reed-Solomon code.
+    """
+    return Segments(
+        bits=bits,
+        delta=delta,
+        gamma=gamma,
+        balanced=balanced,
+        code=code,
+        soft=soft,
+        context=context,
+        **common,
+    )
 
 
 def trellis(bits: int = 64, window: int = 15, context: int = 2, **common: Any) -> Scheme:
     """A convolutional code on unbiased sampling. Each extra bit of `window` doubles the time to decode."""
     return Trellis(bits=bits, window=window, context=context, **common)
+
+
+# Schemes that reword a text to carry a message. Where one has `tries`, it drafts that many versions of a passage.
 
 
 def waterfall(
@@ -189,7 +212,10 @@ def waterfall(
     leash: bool = True,
     **common: Any,
 ) -> Scheme:
-    """Lau et al.: an instruction `model` paraphrases while a keyed sinusoid of height `kappa` tilts its logits."""
+    """Lau et al.: an instruction `model` paraphrases while a keyed sinusoid of height `kappa` tilts its logits.
+
+    On its `leash`, the model may only swap ordinary words.
+    """
     paraphraser = Paraphraser(model, leash)
     return Waterfall(bits=bits, kappa=kappa, tries=tries, context=context, paraphraser=paraphraser, **common)
 
@@ -237,45 +263,63 @@ def scheme(
     alpha: float = 0.001,
     **settings: Any,
 ) -> Scheme:
-    """A built-in scheme under your secret `key`.
+    """A built-in scheme under your secret key.
 
-    `tokenizer` is that of the model which writes: a Hub name, a folder or `lm.tokenizer`. A scheme that rewrites
-    text has a model of its own, and always uses that one's.
-    `alpha` is the share of unmarked texts that the detector may flag.
+    Args:
+        name: One of `SCHEMES`, such as "guided".
+        key: A non-empty string, bytes or an integer. There is no default.
+        tokenizer: That of the model which writes: a Hub name, a folder or `lm.tokenizer`. A scheme that rewrites
+            text has a model of its own, and always uses that one's.
+        alpha: The share of unmarked texts that the detector may flag.
+        **settings: The keywords of the function in this module that has the scheme's name.
     """
-    secret = Key(key)  # first, for if there is none then `name` may be the key, which no error may show
-    if isinstance(key, str) and key in SCHEMES and not (isinstance(name, str) and name in SCHEMES):
+    secret = Key.of(key)  # first, for if there is none then `name` may be the key, which no error may show
+    if _is_a_name(key) and not _is_a_name(name):
         raise ValueError("give the scheme's name first, and then the key")
     make = _choose("scheme", name, SCHEMES)
-    defaults = {n: p.default for n, p in inspect.signature(make).parameters.items() if n != "common"}
+    parameters = inspect.signature(make).parameters.values()
+    defaults = {parameter.name: parameter.default for parameter in parameters if parameter.name != "common"}
     for setting in settings:
         _choose(f"{name} setting", setting, defaults)
+
     settings = anchored(settings)
     made = make(**settings, key=secret, tokenizer=tokenizer, alpha=alpha)
-    made.name, made.settings = name, defaults | settings
+    made.name = name
+    made.settings = defaults | settings  # all of them, so that a saved scheme outlasts a change of default
     return made
+
+
+def _is_a_name(value: object) -> bool:
+    return isinstance(value, str) and value in SCHEMES
 
 
 def load_scheme(
     path: str | Path, key: str | bytes | int | Key | None = None, *, tokenizer: Any = None, **parts: Any
 ) -> Scheme:
-    """The scheme that `Scheme.save` described. Pass `tokenizer` if it is no longer where it was.
+    """The scheme that `Scheme.save` described. A class of your own must be defined first.
 
-    A class of your own must be defined first, and any argument of it that is code is passed again, by name.
+    Args:
+        path: The settings file.
+        key: The secret, which the file does not hold.
+        tokenizer: The tokenizer, if it is no longer where it was.
+        **parts: Each argument of your own class that is code, such as `placement=`, which no file holds.
     """
-    secret = Key(key)
+    secret = Key.of(key)
     if not Path(path).is_file() and isinstance(key, str) and Path(key).is_file():
         raise ValueError("give the path of the settings first, and then the key")
     info = unstamp("settings", Path(path).read_bytes(), path)
     if missing := {"scheme", "settings", "alpha", "tokenizer", "fingerprint"} - info.keys():
         raise ValueError(f"{path} is damaged: it lacks {', '.join(sorted(missing))}")
-    settings = found(info["settings"] | {"tokenizer": info["tokenizer"]}, info.get("beside", {}), path)
-    settings |= {} if tokenizer is None else {"tokenizer": tokenizer}
+
+    settings = relocated(path, info["settings"] | {"tokenizer": info["tokenizer"]}, info.get("beside", {}))
+    if tokenizer is not None:
+        settings["tokenizer"] = tokenizer
     if "arguments" in info:
         made = _own_scheme(info["scheme"], info["arguments"], parts | settings | {"key": key})
         made.alpha = info["alpha"]
     else:
         made = _built_in(info["scheme"], secret, settings | parts | {"alpha": info["alpha"]})
+
     if made.tokenizer.fingerprint != info["fingerprint"]:
         raise ValueError(
             f"{path} was saved for the tokenizer of {info['tokenizer']} (fingerprint {info['fingerprint']}), "
@@ -288,17 +332,19 @@ def _built_in(name: str, key: Key, settings: dict[str, Any]) -> Scheme:
     """A detector needs no policy, so one that is lost or unfit stops only the marking."""
     try:
         return scheme(name, key, **settings)
-    except (FileNotFoundError, PolicyError) as error:
+    except (FileNotFoundError, presets.PolicyError) as error:
         if not settings.get("policy"):
             raise
         policy = settings.pop("policy")
         made: Any = scheme(name, key, **settings)
-        made.placement, made.settings["policy"] = Missing(str(error)), policy
+        made.placement = Missing(str(error))
+        made.settings["policy"] = policy
         return made
 
 
 def _own_scheme(name: str, arguments: dict[str, Any], given: dict[str, Any]) -> Scheme:
-    classes = {one.__qualname__: one for one in descendants(Scheme)}  # type: ignore[type-abstract]
+    """A reader's class, called with its saved arguments, and with those `given` for what no file holds."""
+    classes = {one.__qualname__: one for one in descendants(Scheme)}
     if name not in classes:
         raise ValueError(f"these settings are for a class {name}: define or import it before you load them")
     positional = [rebuilt(argument, given) for argument in arguments["positional"]]

@@ -22,6 +22,7 @@ from wmlib._plumbing.checks import check_count, check_number
 from wmlib.models.tokenizer import GPT2
 from wmlib.placement.carriers import Gumbel
 from wmlib.schemes.base import Scheme
+from wmlib.schemes.reading import Tested
 from wmlib.stats import p_of_evidence
 from wmlib.writer import Writer
 
@@ -31,35 +32,59 @@ MOVES = np.array([0.06, 0.8, 0.09, 0.035, 0.015])
 # The weight on p = 1 also covers substituted tokens, whose u is uniform.
 TYPICAL_P = np.array([1, 0.4, 0.15, 0.05, 0.015, 0.004])
 TYPICAL_WEIGHTS = np.array([0.4, 0.22, 0.17, 0.11, 0.07, 0.03])
+LEAST_EXPONENT = -60  # float32 is slow with numbers much under e^-60, and they add nothing
 
 
 def likelihood_ratio(u: NDArray) -> NDArray:
-    """How much likelier u is for a marked token than for an unmarked one. Its mean over uniform u is 1."""
-    log_u, ratio = np.log(u).astype(np.float32), np.zeros(np.shape(u), np.float32)
+    """How much likelier the keyed numbers `u` are for marked tokens than for unmarked ones.
+
+    It is the sum over `TYPICAL_P` of weight * u^(1/p - 1) / p, whose mean over uniform u is 1.
+    """
+    log_u = np.log(u).astype(np.float32)
+    ratio = np.zeros(np.shape(u), np.float32)
     for p, weight in zip(TYPICAL_P.tolist(), TYPICAL_WEIGHTS.tolist()):
-        ratio += weight / p * np.exp(np.maximum(log_u * (1 / p - 1), -60))  # u^(1/p - 1), but quicker
+        power = np.exp(np.maximum(log_u * (1 / p - 1), LEAST_EXPONENT))  # quicker than u ** (1 / p - 1)
+        ratio += weight / p * power
     return ratio
 
 
 def align(ratios: NDArray, moves: NDArray = MOVES, starts: NDArray | None = None) -> float:
     """ln of the prior-weighted sum, over all starts and alignments, of the product of matched ratios.
 
-    `ratios` is (tokens, entries). This is the edit-distance recursion, with a sum in place of the minimum.
-    `starts` is the chance that each entry is the one before the text's first; by default, all are alike.
+    This is the edit-distance recursion, with a sum in place of the minimum. With w[j] the weight of the alignments
+    that last used entry j, each token makes w[j] <- moves[0] w[j] + ratio[j] * sum over d >= 1 of moves[d] w[j - d].
+
+    Args:
+        ratios: The likelihood ratio (tokens, entries) of each token under each entry of the cycle.
+        moves: The chance that the key moves on by 0, 1, 2, ... entries from one token to the next.
+        starts: The chance (entries,) that each entry is the one before the text's first. By default, all are alike.
     """
-    uniform, log_sum = np.full(ratios.shape[1], 1 / ratios.shape[1]), 0.0
-    weights = uniform if starts is None else starts  # by the entry last used
-    stay, onward, reach = moves[0], moves[:0:-1].copy(), len(moves) - 1
+    entries = ratios.shape[1]
+    weights = np.full(entries, 1 / entries) if starts is None else starts
+    stay = moves[0]
+    onward = moves[:0:-1].copy()  # the longest move first, as `correlate` wants them
+    log_sum = 0.0
     for row in ratios:
-        arriving = np.correlate(np.concatenate([weights[-reach:], weights[:-1]]), onward)
+        wrapped = np.concatenate([weights[-len(onward) :], weights[:-1]])  # the key is a cycle
+        arriving = np.correlate(wrapped, onward)
         weights = stay * weights + arriving * row
-        log_sum += math.log(total := weights.sum())
+        # Carry the scale as a logarithm, or a long text would overflow.
+        total = weights.sum()
+        log_sum += math.log(total)
         weights /= total
     return log_sum
 
 
 class KTH(Scheme):
-    """A cycle of `key_length` entries. Texts longer than that reuse entries, and are no longer unbiased."""
+    """Gumbel-max sampling keyed by position, and detected by alignment.
+
+    Args:
+        key: The secret.
+        key_length: The entries in the cycle. A longer text reuses some, and is no longer unbiased.
+        strength: The chance that a step takes the keyed winner.
+        tokenizer: That of the model which writes.
+        alpha: The share of unmarked texts that the detector may flag.
+    """
 
     def __init__(
         self,
@@ -73,25 +98,32 @@ class KTH(Scheme):
         super().__init__(key, tokenizer=tokenizer, alpha=alpha)
         check_count("key_length", key_length, 32, 8192)
         check_number("strength", strength, 0, 1)
-        self.key_length, self.strength = key_length, strength
+        self.key_length = key_length
+        self.strength = strength
 
     def cycle(self) -> Tensor:
-        """The seed of each entry."""
+        """The seed of each entry (key_length,)."""
         return self.key.seeds(torch.arange(self.key_length)[:, None], "kth")
 
     def embed(self, writer: Writer) -> None:
-        cycle, start, strength = self.cycle(), writer.seeds % self.key_length, torch.tensor(self.strength)
+        cycle = self.cycle()
+        starts = writer.seeds % self.key_length  # (B,) at random, or one prompt would always give one text
+        strength = torch.tensor(self.strength)
         while not writer.done:
-            entries = cycle[(start + writer.step) % self.key_length]
-            u = keys.uniforms(entries[:, None], writer.candidates)
+            entries = cycle[(starts + writer.step) % self.key_length]  # (B,)
+            u = keys.uniforms(entries[:, None], writer.candidates)  # (B, K)
             writer.write(Gumbel().reweight(writer.probs, u, strength), strength)
 
-    def test(self, tokens: Tensor) -> tuple[float, int, float]:
-        # No alignment of one block can lap the cycle, so it never meets an entry twice, even if tokens repeat.
+    def test(self, tokens: Tensor) -> Tested:
+        cycle = self.cycle()
+        # No alignment of a block this short can lap the cycle, so it never meets an entry twice.
+        size = self.key_length // (len(MOVES) - 1)
+        last_start = max(len(tokens) - size, 0)
+        starts = {*range(0, last_start, size // 2), last_start}
+        log_sums = []
+        for start in starts:
+            u = keys.uniforms(cycle, tokens[start : start + size, None])  # (size, key_length)
+            log_sums.append(align(likelihood_ratio(u.numpy())))
         # Two blocks can share entries, so their sums are averaged, which is valid under any dependence.
-        cycle, size = self.cycle(), self.key_length // (len(MOVES) - 1)
-        starts = {*range(0, len(tokens) - size, size // 2), max(len(tokens) - size, 0)}
-        blocks = (keys.uniforms(cycle, tokens[start : start + size, None]) for start in starts)
-        log_sums = [align(likelihood_ratio(u.numpy())) for u in blocks]
-        log_sum = float(np.logaddexp.reduce(log_sums)) - math.log(len(starts))
-        return p_of_evidence(log_sum), len(tokens), log_sum
+        evidence = float(np.logaddexp.reduce(log_sums)) - math.log(len(starts))
+        return p_of_evidence(evidence), len(tokens), evidence

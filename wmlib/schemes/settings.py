@@ -17,34 +17,45 @@ from wmlib.placement import rules
 from wmlib.placement.carriers import Carrier
 
 PATHS = ("tokenizer", "policy", "weights", "model", "proxy")  # settings that may name a file or a folder
+KEY = ...  # stands in the key's place among a scheme's arguments
+
+
+def _paths(settings: Mapping[str, Any]) -> dict[str, Path]:
+    """Those of the settings that may be paths."""
+    return {name: Path(settings[name]) for name in PATHS if isinstance(settings.get(name), str | Path)}
 
 
 def anchored(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings with their paths made absolute, so that they mean the same from any folder."""
-    paths = {name: settings[name] for name in PATHS if isinstance(settings.get(name), str | Path)}
-    return {**settings} | {
-        name: str(Path(path).absolute()) for name, path in paths.items() if Path(path).exists()
-    }
+    """The `settings` with their paths made absolute, so that they mean the same from any folder."""
+    result = dict(settings)
+    for name, path in _paths(settings).items():
+        if path.exists():  # and is no Hub name
+            result[name] = str(path.absolute())
+    return result
 
 
-def beside(settings: Mapping[str, Any], file: str | Path) -> dict[str, str]:
-    """The way to each path from a settings `file`, which still holds when a whole project has moved."""
+def ways_from(file: str | Path, settings: Mapping[str, Any]) -> dict[str, str]:
+    """The way from a `file` to each path in its `settings`, which still holds when a whole project has moved."""
+    folder = Path(file).absolute().parent
     ways = {}
-    for name in PATHS:
-        if isinstance(path := settings.get(name), str) and Path(path).is_absolute():
+    for name, path in _paths(settings).items():
+        if path.is_absolute():
             with suppress(ValueError):  # there is no way from one Windows drive to another
-                ways[name] = Path(os.path.relpath(path, Path(file).absolute().parent)).as_posix()
+                ways[name] = Path(os.path.relpath(path, folder)).as_posix()
     return ways
 
 
-def found(settings: Mapping[str, Any], ways: Mapping[str, str], file: str | Path) -> dict[str, Any]:
-    """The settings with each path where it is now: by its way from the `file`, as saved, or beside it."""
-    folder, here = Path(file).parent, {**settings}
-    for name in PATHS:
-        if isinstance(path := settings.get(name), str):
-            places = [(folder / ways[name]).resolve()] if name in ways else []
-            here[name] = next((str(p) for p in [*places, Path(path), folder / path] if p.exists()), path)
-    return here
+def relocated(file: str | Path, settings: Mapping[str, Any], ways: Mapping[str, str]) -> dict[str, Any]:
+    """A `file`'s `settings`, with each path where it is now: by its way (see `ways_from`), as saved, or beside it."""
+    folder = Path(file).parent
+    result = dict(settings)
+    for name, path in _paths(settings).items():
+        places = [path, folder / path]
+        if name in ways:
+            places.insert(0, (folder / ways[name]).resolve())
+        if existing := [place for place in places if place.exists()]:
+            result[name] = str(existing[0])
+    return result
 
 
 class Missing(NamedTuple):
@@ -57,48 +68,43 @@ class Missing(NamedTuple):
 
 
 class Arguments(NamedTuple):
-    """What a scheme's class was called with. The key's place holds `...`."""
+    """What a scheme's class was called with."""
 
     positional: tuple[Any, ...]
     named: dict[str, Any]
 
     def without(self, key: object) -> Arguments:
-        """The same less the key, which is the argument called so, or else the first that is it."""
+        """The same with `KEY` for the argument that is called "key", or else for the first that is this `key`."""
         if "key" in self.named:
-            return Arguments(self.positional, self.named | {"key": ...})
-        values = [*self.positional, *self.named.values()]
-        at = next((i for i, value in enumerate(values) if value is key), None)
-        if at is None:  # the key was derived from some argument, so none is safe to keep
-            return Arguments((), {})
-        values[at] = ...
-        return Arguments(
-            tuple(values[: len(self.positional)]), dict(zip(self.named, values[len(self.positional) :]))
-        )
+            return Arguments(self.positional, self.named | {"key": KEY})
+        for index, value in enumerate(self.positional):
+            if value is key:
+                return Arguments((*self.positional[:index], KEY, *self.positional[index + 1 :]), self.named)
+        for name, value in self.named.items():
+            if value is key:
+                return Arguments(self.positional, self.named | {name: KEY})
+        return Arguments((), {})  # the key was derived from some argument, so none is safe to keep
 
     def described(self, scheme: object) -> dict[str, Any]:
-        if not any(value is ... for value in (*self.positional, *self.named.values())):
+        """The arguments of this `scheme`, as JSON can hold them. `rebuilt` is the way back."""
+        if not any(value is KEY for value in (*self.positional, *self.named.values())):
             raise ValueError(
                 f"to be saved, {type(scheme).__name__} must hand its key to Scheme.__init__ unchanged"
             )
-        called = (
-            inspect.signature(type(scheme).__init__).bind(scheme, *self.positional, **self.named).arguments
-        )
-        names = {id(value): name for name, value in (vars(scheme) | called | self.named).items()}
-        return {
-            "positional": [
-                _described(value, names.get(id(value), f"part{i}")) for i, value in enumerate(self.positional)
-            ],
-            "named": {name: _described(value, name) for name, value in self.named.items()},
-        }
+        # What is code must be passed again by name, so a positional argument needs one: its parameter's, or
+        # failing that (it may have gone into *args) that of the attribute which holds it.
+        signature = inspect.signature(type(scheme).__init__)
+        parameters = signature.bind(scheme, *self.positional, **self.named).arguments
+        names = {id(value): name for name, value in (vars(scheme) | parameters | self.named).items()}
+        positional = [
+            _described(value, names.get(id(value), f"part{index}"))
+            for index, value in enumerate(self.positional)
+        ]
+        named = {name: _described(value, name) for name, value in self.named.items()}
+        return {"positional": positional, "named": named}
 
 
-def _is_plain(value: object) -> bool:
-    if isinstance(value, list | tuple):
-        return all(map(_is_plain, value))
-    return value is None or isinstance(value, Real | str | Path)
-
-
-def descendants[Base](base: type[Base]) -> Iterator[type[Base]]:
+def descendants(base: type) -> Iterator[type]:
     """Every class derived from `base`, with the latest definition of a name last."""
     for derived in base.__subclasses__():
         yield derived
@@ -107,28 +113,42 @@ def descendants[Base](base: type[Base]) -> Iterator[type[Base]]:
 
 def _parts() -> dict[str, type]:
     """The carriers and the ready-made placements, by name."""
-    placements = [
-        one for one in vars(rules).values() if is_dataclass(one) and one.__module__ == rules.__name__
-    ]
-    return {one.__qualname__: one for one in [*placements, *descendants(Carrier)]}  # type: ignore[type-abstract,union-attr,misc]
+    classes = [member for _, member in inspect.getmembers(rules, inspect.isclass)]
+    placements = [one for one in classes if is_dataclass(one) and one.__module__ == rules.__name__]
+    return {part.__qualname__: part for part in [*placements, *descendants(Carrier)]}
+
+
+def _is_plain(value: object) -> bool:
+    """Whether JSON can hold it."""
+    if isinstance(value, list | tuple):
+        return all(_is_plain(item) for item in value)
+    return value is None or isinstance(value, Real | str | Path)
+
+
+def _is_plain_part(value: object) -> bool:
+    """Whether it is a carrier or a placement that its class and its fields make again."""
+    if _parts().get(type(value).__qualname__) is not type(value):
+        return False
+    fields = vars(value)
+    return (is_dataclass(value) or not fields) and _is_plain(list(fields.values()))
 
 
 def _described(value: Any, name: str) -> dict[str, Any]:
-    if value is ...:
+    if value is KEY:
         return {"is": "key"}
     if name == "tokenizer" or isinstance(value, Tokenizer):
         return {"is": "tokenizer"}
     if _is_plain(value):
         return {"is": "value", "value": value}
-    is_known = _parts().get(type(value).__qualname__) is type(value)
-    if is_known and (is_dataclass(value) or not vars(value)) and _is_plain([*vars(value).values()]):
+    if _is_plain_part(value):
         return {"is": "part", "name": name, "class": type(value).__qualname__, "fields": vars(value)}
     return {"is": "code", "name": name}
 
 
 def rebuilt(argument: dict[str, Any], given: Mapping[str, Any]) -> Any:
-    """An argument from its description. `given` has the key, the tokenizer, and what is code."""
-    kind, name = argument["is"], argument.get("name", argument["is"])
+    """An `argument` from its description. `given` has the key, the tokenizer, and whatever is code."""
+    kind = argument["is"]
+    name = argument.get("name", kind)
     if kind == "value":
         return argument["value"]
     if name in given:
