@@ -1,45 +1,25 @@
-"""The API reference, from the signatures and docstrings in the source."""
+"""The API reference: every name in each public package's `__all__`, with its signature and summary."""
 
 import ast
-import re
+import inspect
 from collections.abc import Iterator
-from functools import cache
+from importlib import import_module
+from types import ModuleType
 
-import nbformat
-
-import wmlib
-from experiments.store import ROOT
-from wmlib.schemes.catalogue import SCHEMES
-
-MODULES = {
-    "Marking and detecting": "schemes.catalogue schemes.base schemes.zero_bit schemes.search schemes.processor "
-    "results models sampling corpora records",
-    "Messages and rewriting": "schemes.multibit.base schemes.multibit.embedding schemes.rewriting.base",
-    "Building a scheme": "keys stats writer placement.carriers placement.hidden placement.rules "
-    "placement.induction",
-    "Training a placement": "placement.mdp placement.replay placement.features placement.policy placement.reward "
-    "placement.ppo placement.training placement.recipes",
-    "Measuring": "evaluation.harness evaluation.summary evaluation.metrics evaluation.attacks evaluation.rewriting "
-    "evaluation.judge evaluation.quality evaluation.networks evaluation.downstream evaluation.tuning "
-    "evaluation.placements",
-    "Human studies": "evaluation.study.design evaluation.study.collection evaluation.study.analysis "
-    "evaluation.study.planning evaluation.study.correlation",
-    "In a notebook": "display.text display.plots display.ratings display.widgets display.form display.exercises "
-    "display.style",
-}
+PACKAGES = [
+    "wmlib",
+    "wmlib.corpora",
+    "wmlib.text",
+    "wmlib.models",
+    "wmlib.placement",
+    "wmlib.schemes",
+    "wmlib.schemes.multibit",
+    "wmlib.schemes.rewriting",
+    "wmlib.evaluation",
+    "wmlib.evaluation.study",
+    "wmlib.display",
+]
 Definition = ast.FunctionDef | ast.ClassDef
-
-
-@cache
-def public_names() -> set[str]:
-    """The names that the manual or the lessons use. The others are wmlib's own business, and may change."""
-    pages = [path.read_text() for path in ROOT.glob("docs/*.md") if path.stem != "api"]
-    code = [span for page in pages for span in re.findall("`+([^`]+)`+", page)]
-    cells = [cell for path in ROOT.glob("notebooks/*.ipynb") for cell in nbformat.read(path, 4).cells]
-    code += [cell.source for cell in cells if cell.cell_type == "code"]
-    return {name.replace("-", "_") for name in [*re.findall(r"\w+", " ".join(code)), *SCHEMES]} | {
-        *wmlib.__all__
-    }
 
 
 def summary(node: Definition | ast.Module) -> str:
@@ -66,23 +46,36 @@ def call(node: Definition) -> str:
     return f"({ast.unparse(node.args)})"
 
 
-def entries(parent: ast.Module | ast.ClassDef, indent: str = "") -> Iterator[str]:
-    """A line for each public name, and under a class one for each method that has a docstring."""
-    for node in parent.body:
-        if (
-            isinstance(node, Definition)
-            and node.name[0] != "_"
-            and (summary(node) if indent else node.name in public_names())
-        ):
-            yield f"{indent}- `{'.' * bool(indent)}{node.name}{call(node)}` {summary(node)}".rstrip()
-            yield from entries(node, "  ") if isinstance(node, ast.ClassDef) else ()
+def entry(name: str, value: object) -> Iterator[str]:
+    """A line for a function or a class, and under a class one for each public method that has a docstring."""
+    (node,) = ast.parse(inspect.getsource(value)).body
+    yield f"- `{name}{call(node)}` {summary(node)}".rstrip()
+    for method in node.body if isinstance(node, ast.ClassDef) else ():
+        if isinstance(method, ast.FunctionDef) and not method.name.startswith("_") and summary(method):
+            yield f"  - `.{method.name}{call(method)}` {summary(method)}"
+
+
+def section(module: ModuleType, level: str) -> Iterator[str]:
+    """The paragraphs on a package, and then those on each module that it exports whole."""
+    lines, constants, modules = [], [], []
+    for name in module.__all__:
+        value = getattr(module, name)
+        if inspect.ismodule(value):
+            modules.append(value)
+        elif inspect.isclass(value) or inspect.isfunction(inspect.unwrap(value)):
+            lines += entry(name, value)
+        else:
+            constants.append(f"`{name}`")
+    yield f"{level} `{module.__name__}`"
+    yield summary(ast.parse(inspect.getsource(module)))
+    if lines:
+        yield "\n".join(lines)
+    if constants:
+        yield f"Constants and types: {', '.join(constants)}."
+    for inner in modules:
+        if inner.__name__ not in PACKAGES:
+            yield from section(inner, "###")
 
 
 def reference() -> str:
-    parts = []
-    for title, names in MODULES.items():
-        parts.append(f"## {title}")
-        for name in names.split():
-            module = ast.parse((ROOT / "wmlib" / f"{name.replace('.', '/')}.py").read_text())
-            parts += [f"### `wmlib.{name}`", summary(module), "\n".join(entries(module))]
-    return "\n\n".join(parts)
+    return "\n\n".join([*section(import_module(name), "##") for name in PACKAGES])

@@ -52,7 +52,9 @@ def align(ratios: NDArray, moves: NDArray = MOVES, starts: NDArray | None = None
     """ln of the prior-weighted sum, over all starts and alignments, of the product of matched ratios.
 
     This is the edit-distance recursion, with a sum in place of the minimum. With w[j] the weight of the alignments
-    that last used entry j, each token makes w[j] <- moves[0] w[j] + ratio[j] * sum over d >= 1 of moves[d] w[j - d].
+    that last used entry j, each token makes
+
+        w[j] <- moves[0] w[j] + ratio[j] * (sum over d >= 1 of moves[d] w[j - d])
 
     Args:
         ratios: The likelihood ratio (tokens, entries) of each token under each entry of the cycle.

@@ -27,7 +27,7 @@ class Parts(NamedTuple):
 
 
 def robust(policy: Policy, edits: float = 0.1) -> Parts:
-    """An unbiased tournament, whose `policy` keeps excerpts detectable after a share `edits` of tokens is changed."""
+    """An unbiased tournament, whose `policy` keeps excerpts detectable when a share `edits` of tokens changes."""
     check_number("edits", edits, 0, max(recipes.ROBUST_EDITS))  # the range that the policy was trained on
     return Parts(recipes.ROBUST_CARRIER, policy.mean, edits, recipes.robust_worth(edits))
 

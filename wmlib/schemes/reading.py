@@ -204,5 +204,5 @@ def _unused_share(null: Null, n_scored: int, alpha: float) -> float:
 
 
 def surest[Hit: Detection](hits: list[Hit]) -> Hit:
-    """Of several `hits`, one with a trusted message if there is one, and of those the one with the least p-value."""
+    """The one of `hits` with the least p-value, among those with a trusted message if there are any."""
     return min(hits, key=lambda hit: (hit.message is None, hit.p_value))

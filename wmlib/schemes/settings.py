@@ -46,7 +46,7 @@ def ways_from(file: str | Path, settings: Mapping[str, Any]) -> dict[str, str]:
 
 
 def relocated(file: str | Path, settings: Mapping[str, Any], ways: Mapping[str, str]) -> dict[str, Any]:
-    """A `file`'s `settings`, with each path where it is now: by its way (see `ways_from`), as saved, or beside it."""
+    """A `file`'s `settings`, with each path where it is now: by one of its `ways`, as saved, or beside it."""
     folder = Path(file).parent
     result = dict(settings)
     for name, path in _paths(settings).items():
