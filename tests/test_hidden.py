@@ -6,7 +6,7 @@ from transformers import AutoModelForCausalLM
 
 import wmlib
 from wmlib.live import LiveWriter
-from wmlib.placement.hidden import Hidden, learn_hidden, score_gradients
+from wmlib.placement.hidden import FULL_KL, Hidden, learn_hidden, score_gradients
 from wmlib.placement.replay import Live, record
 from wmlib.placement.rules import Always
 from wmlib.placement.training import Task
@@ -20,7 +20,8 @@ def lm(request):
 
 
 def test_a_nudge_is_what_the_stock_model_gives_and_leaves_no_trace(lm):
-    prompt, nudge = [5, 6, 7, 8], torch.randn(1, 32, generator=torch.Generator().manual_seed(0))
+    prompt = [5, 6, 7, 8]
+    nudge = torch.randn(1, 32, generator=torch.Generator().manual_seed(0))
     nudged, plain = (LiveWriter(lm, [prompt], torch.tensor([0]), Sampling(4)) for _ in range(2))
     shift = nudged.logit_shift(nudge, 1)
 
@@ -39,7 +40,8 @@ def test_a_nudge_is_what_the_stock_model_gives_and_leaves_no_trace(lm):
 
 def test_each_gradient_belongs_to_its_own_position(lm):
     """The sampled tokens' gradients must predict the KL of a small one-step nudge."""
-    prompt, nudge = [5, 6, 7, 8], 0.02 * torch.randn(1, 32, generator=torch.Generator().manual_seed(0))
+    prompt = [5, 6, 7, 8]
+    nudge = 0.02 * torch.randn(1, 32, generator=torch.Generator().manual_seed(0))
     writer = LiveWriter(lm, [prompt[:2]], torch.tensor([0]), Sampling(4))
     shift = writer.logit_shift(nudge, 1)
     variance = (writer.probs * shift**2).sum() - (writer.probs * shift).sum() ** 2
@@ -62,10 +64,14 @@ def test_a_learned_nudge_marks_at_any_layer_and_a_random_one_does_not(lm, tmp_pa
     assert mean_score(last) > 0.4 and mean_score(replace(last, layer=len(lm.blocks) - 1)) > 0.15
     assert abs(mean_score(replace(last, projections=last.projections.roll(1, 2)))) < 0.2
 
+    gentle = Task(Live(lm, ["Hello"]), last, None, [34]).play(Always(0.1), 16, seed=0)
+    assert gentle.kl[gentle.counted].mean() == pytest.approx(FULL_KL * 0.1**2, rel=0.25)
+
 
 def test_replay_nudges_the_last_layer_as_the_model_does(tiny):
     replayed = record(tiny, ["Hello"], 3, hidden=True).writer(1, 3)
-    live, nudge = Live(tiny, ["Hello"]).writer(1, 3), torch.ones(1, 32)
+    live = Live(tiny, ["Hello"]).writer(1, 3)
+    nudge = torch.ones(1, 32)
     assert torch.allclose(replayed.logit_shift(nudge, None), live.logit_shift(nudge, None))
     with pytest.raises(ValueError, match="only the last layer"):
         replayed.logit_shift(nudge, 1)

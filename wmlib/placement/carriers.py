@@ -1,4 +1,7 @@
-"""Carriers: ways to turn the model's distribution p, keyed values g and a strength in [0, 1] into q."""
+"""Carriers: ways to turn the model's distribution p, keyed values g and a strength in [0, 1] into q.
+
+The three here reweight p directly. The paper's own carrier, which nudges a hidden state, is in `hidden.py`.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -15,7 +18,11 @@ FULL = torch.tensor(1.0)  # the greatest strength
 
 
 class Carrier(ABC):
-    """Subclass this, with `null`, `draw` and `reweight`, and it works wherever a built-in carrier does."""
+    """Subclass this, with `null`, `draw` and `reweight`, and it works wherever a built-in carrier does.
+
+    A writer calls `draw` for every candidate, and samples from the q that `push` makes of them.
+    A detector calls `draw` for the tokens that were written, and tests the sum of their `score`s against `null`.
+    """
 
     # True: a context that a text has already used is neither marked nor scored again.
     # False: it is marked again, and only a repeated (context, token) pair goes unscored.
@@ -29,7 +36,11 @@ class Carrier(ABC):
 
     @property
     def kind(self) -> str:
-        """Alike for two carriers that a strength means the same to, so that one policy serves both."""
+        """The carrier's class and numeric settings: one policy serves all carriers of one kind.
+
+        >>> Tilt(delta=10.0, gamma=0.4).kind
+        'Tilt(delta=10, gamma=0.4)'
+        """
         numbers = [
             f"{name}={value:g}" for name, value in vars(self).items() if isinstance(value, int | float)
         ]
@@ -42,18 +53,45 @@ class Carrier(ABC):
 
     @abstractmethod
     def draw(self, seeds: Tensor, tokens: Tensor) -> Tensor:
-        """The keyed values g of each token under its context's seed."""
+        """The keyed values g of each token under its context's seed.
+
+        Args:
+            seeds: One for each context, from `Key.seeds`.
+            tokens: Token ids, which broadcast with `seeds`: a writer passes (B, 1) and (B, K).
+
+        Returns:
+            g in that broadcast shape, with a further last axis if a token has several values.
+        """
 
     @abstractmethod
     def reweight(self, p: Tensor, g: Tensor, strength: Tensor) -> Tensor:
-        """q (B, K), from p (B, K), the candidates' g and a strength (B, 1). Strength 0 must give p."""
+        """The distribution q (B, K) to sample from, which favours tokens that score highly.
+
+        Args:
+            p: The model's distribution over the candidates (B, K).
+            g: The candidates' keyed values, from `draw`.
+            strength: How hard to push each text (B, 1), from 0 to 1. Strength 0 must give p.
+        """
 
     def score(self, g: Tensor) -> Tensor:
-        """What a token with values g adds to the detector's sum."""
+        """What a token adds to the detector's sum: by default, its keyed value.
+
+        Args:
+            g: Keyed values, from `draw`.
+        """
         return g
 
     def push(self, writer: Writer, seeds: Tensor, g: Tensor, strength: Tensor) -> Tensor:
-        """q for the writer's current step. Only a carrier that reaches into the model overrides this."""
+        """q (B, K) for the writer's current step.
+
+        Only a carrier that reaches into the model overrides this.
+
+        Args:
+            writer: The batch being written, whose `probs` are p.
+            seeds: The seed of each text's context (B,).
+            g: The candidates' keyed values, from `draw`.
+            strength: How hard to push each text (B, 1), from 0 to 1.
+        """
         return self.reweight(writer.probs, g, strength)
 
 
@@ -74,13 +112,18 @@ class Tilt(Carrier):
 
     @property
     def null(self) -> Null:
+        """A token is green with probability `gamma`."""
         return Binomial(self.gamma)
 
     def draw(self, seeds: Tensor, tokens: Tensor) -> Tensor:
-        return (keys.uniforms(seeds, tokens) < self.gamma).float()
+        """1 for a green token and 0 for a red one."""
+        green = keys.uniforms(seeds, tokens) < self.gamma
+        return green.float()
 
     def reweight(self, p: Tensor, g: Tensor, strength: Tensor) -> Tensor:
-        return (p.log() + strength * self.delta * g).softmax(-1)
+        """q = softmax(ln p + strength * delta * g)."""
+        bonus = strength * self.delta * g
+        return (p.log() + bonus).softmax(-1)
 
 
 @dataclass(frozen=True)
@@ -91,26 +134,33 @@ class Tournament(Carrier):
     It is unbiased: averaged over keys q = p, provided that the strength is chosen without seeing g.
     """
 
-    layers: int = 16
+    layers: int = 16  # at most 64, since each takes one of a token's 64 keyed bits
 
     def __post_init__(self) -> None:
         check_count("layers", self.layers, 1, 64)
 
     @property
     def null(self) -> Null:
+        """A token tosses one fair coin for each layer."""
         return Binomial(0.5, self.layers)
 
     def draw(self, seeds: Tensor, tokens: Tensor) -> Tensor:
-        return keys.coins(seeds, tokens, self.layers)  # (..., layers)
+        """Each token's coins (..., layers), which are 0 or 1."""
+        return keys.coins(seeds, tokens, self.layers)
 
     def score(self, g: Tensor) -> Tensor:
-        return g.sum(-1, dtype=torch.uint8).float()
+        """How many of a token's coins are 1."""
+        return g.sum(-1, dtype=torch.uint8).float()  # summing bytes saves a copy in 64 bits
 
     def reweight(self, p: Tensor, g: Tensor, strength: Tensor) -> Tensor:
+        """q after every layer, starting from q = p."""
+        bonuses = g.movedim(-1, 0).contiguous() * strength  # (layers, B, K)
         q = p
-        for bonus in g.movedim(-1, 0).contiguous() * strength:  # (B, K) for each layer
+        for bonus in bonuses:
             gained = q * bonus
-            q = torch.addcmul(q + gained, q, gained.sum(-1, keepdim=True), value=-1)
+            mean_bonus = gained.sum(-1, keepdim=True)  # (B, 1) strength * E_q g
+            # q + gained - q * mean_bonus, fused because it runs for every layer of every token.
+            q = torch.addcmul(q + gained, q, mean_bonus, value=-1)
         return q.clamp_min(0)  # rounding can leave -1e-9
 
 
@@ -123,19 +173,34 @@ class Gumbel(Carrier):
 
     @property
     def null(self) -> Null:
+        """The score of a uniform u is exponential with mean 1."""
         return Exponential()
 
     def draw(self, seeds: Tensor, tokens: Tensor) -> Tensor:
+        """A uniform number u between 0 and 1 for each token."""
         return keys.uniforms(seeds, tokens)
 
     def score(self, g: Tensor) -> Tensor:
+        """-ln(1 - u), which is large for a u near 1."""
         return -torch.log1p(-g)
 
     def reweight(self, p: Tensor, g: Tensor, strength: Tensor) -> Tensor:
-        winner = (g.log() / p).argmax(-1, keepdim=True)
-        return (1 - strength) * p + strength * torch.zeros_like(p).scatter(-1, winner, 1.0)
+        """q = (1 - strength) p + strength * (1 for the winner, 0 for the rest)."""
+        winner = (g.log() / p).argmax(-1, keepdim=True)  # (B, 1)
+        one_hot = torch.zeros_like(p).scatter(-1, winner, 1.0)
+        return (1 - strength) * p + strength * one_hot
 
 
 def evidence_id(carrier: Carrier, seeds: Tensor, tokens: Tensor) -> Tensor:
-    """Equal for two tokens of a text exactly when the second would repeat the first one's evidence."""
-    return seeds if carrier.once_per_context else keys.mix(seeds, tokens)
+    """A number that two tokens of a text share when the second would repeat the first one's evidence.
+
+    A detector counts each id once, since its null holds only for independent scores.
+
+    Args:
+        carrier: Its `once_per_context` says whether the context alone makes a repeat.
+        seeds: The seed of each token's context.
+        tokens: The tokens, in the same shape.
+    """
+    if carrier.once_per_context:
+        return seeds
+    return keys.mix(seeds, tokens)

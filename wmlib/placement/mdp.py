@@ -1,4 +1,9 @@
-"""Placement as a Markov decision process: at each token, choose a strength. Strength 0 places no mark."""
+"""Placement as a Markov decision process: at each token, choose a strength.
+
+The paper's action (section 3.1) is a pair: whether to place a mark, and its strength. Here it is one number,
+and strength 0 places no mark. A `Placement` turns a `State` into that number, an `Environment` writes the
+token, and a reward reads the finished `Episode`.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,7 +24,10 @@ from wmlib.writer import Writer
 
 @dataclass(frozen=True)
 class Goal:
-    """What a placement with feedback works towards. Training varies it, so that users can choose it later."""
+    """What a placement with feedback works towards.
+
+    Training varies it, so that users can choose it later.
+    """
 
     alpha: float = 0.001  # the detector's false-positive rate
     edits: float = 0.0  # the share of tokens that may be edited before the detector sees the text
@@ -33,23 +41,33 @@ class Goal:
 
 @dataclass(frozen=True)
 class Goals:
-    """One goal for each text of a batch, as tensors."""
+    """One `Goal` for each text of a batch, as tensors."""
 
-    alpha: Tensor  # (B,)
-    edits: Tensor  # (B,)
-    worth: Tensor  # (B,)
+    alpha: Tensor  # (B,) each text's `Goal.alpha`
+    edits: Tensor  # (B,) its `Goal.edits`
+    worth: Tensor  # (B,) its `Goal.worth`
     thresholds: Tensor  # (B, T + 1) the least significant total for each number of scored tokens
 
     @classmethod
     def of(cls, goals: Sequence[Goal], null: Null, length: int) -> Goals:
-        alpha, edits, worth = torch.tensor([[g.alpha, g.edits, g.worth] for g in goals]).T
-        bars = np.stack([thresholds(null, length, goal.alpha) for goal in goals])
-        return cls(alpha, edits, worth, torch.from_numpy(bars).float())
+        """Stack the goals, and find the thresholds that go with them.
+
+        Args:
+            goals: One for each text.
+            null: The law of a token's score in unmarked text.
+            length: T, the most tokens that can be scored.
+        """
+        alpha, edits, worth = torch.tensor([[goal.alpha, goal.edits, goal.worth] for goal in goals]).T
+        least_totals = np.stack([thresholds(null, length, goal.alpha) for goal in goals])
+        return cls(alpha, edits, worth, torch.from_numpy(least_totals).float())
 
 
 @dataclass(frozen=True)
 class State:
-    """What a placement may look at. It is never shown this step's scores, unless the environment peeks."""
+    """What a placement may look at before step t.
+
+    It is never shown this step's scores, unless the environment peeks.
+    """
 
     step: int  # t, the number of tokens written
     length: int  # T, the number asked for
@@ -60,14 +78,15 @@ class State:
     strengths: Tensor  # (B, t) the actions so far
     totals: Tensor  # (B, t + 1) the detector's sum after 0, 1, ..., t tokens
     counts: Tensor  # (B, t + 1) how many tokens are in each of those sums
-    goals: Goals
-    null: Null
+    goals: Goals  # what each text works towards
+    null: Null  # the law of a token's score in unmarked text
     context: int  # tokens in a context
     memory: dict[str, Any]  # a placement's own notes, kept for one batch of episodes
     scores: Tensor | None = None  # (B, K) the candidates' scores, when peeking
 
     @property
     def entropy(self) -> Tensor:
+        """The entropy -sum p ln p of the model's distribution (B,), in nats."""
         return torch.special.entr(self.probs).sum(-1)
 
 
@@ -82,27 +101,46 @@ class Episode:
     kl: Tensor  # (B, T) nats spent at each step
     scores: Tensor  # (B, T) the score of each token written
     counted: Tensor  # (B, T) True where the detector counts that score
-    goals: Goals
-    carrier: Carrier
-    context: int
+    goals: Goals  # what each text worked towards
+    carrier: Carrier  # what pushed the tokens, and scored them
+    context: int  # tokens in a context
     steps: Steps | None  # (B, T, ...) if the writer kept them
 
     @property
     def placed(self) -> Tensor:
+        """The paper's w (B, T): 1 where a mark was placed, else 0."""
         return (self.strengths > 0).float()
 
     @cached_property
     def p_value(self) -> Tensor:
-        total, n = (self.scores * self.counted).sum(1), self.counted.sum(1)
-        return torch.from_numpy(self.carrier.null.p_value(total.numpy(), n.numpy()))
+        """The chance (B,) that the counted scores would sum to this much or more without the key.
+
+        The paper's detector (section 4.1) correlates w with a keyed hash. A text does not show w, so this
+        one sums the scores of marked and unmarked tokens alike.
+        """
+        total = (self.scores * self.counted).sum(1)
+        count = self.counted.sum(1)
+        return torch.from_numpy(self.carrier.null.p_value(total.numpy(), count.numpy()))
 
     @property
     def detected(self) -> Tensor:
+        """1 for each text (B,) whose p-value is at most its goal's alpha, else 0."""
         return (self.p_value <= self.goals.alpha).float()
 
 
 class Environment:
-    """A batch of episodes over any writer, live or replayed: read `state`, call `step`, until `done`."""
+    """A batch of episodes over any writer, live or replayed: read `state`, call `step`, until `done`.
+
+    It scores each token as it is written, just as the detector will, so that a placement can have feedback.
+
+    Args:
+        writer: Offers the model's distributions, and samples the tokens. It must not have written any yet.
+        carrier: Pushes a token, and scores it.
+        key: The secret behind the scores.
+        context: How many of the tokens before a token seed its score.
+        goal: What the placement works towards: one for all texts, or one for each.
+        peek: Show the candidates' scores in the state, which biases even an unbiased carrier.
+    """
 
     def __init__(
         self,
@@ -115,40 +153,96 @@ class Environment:
         peek: bool = False,
     ) -> None:
         check_count("context", context)
-        self.writer, self.carrier, self.key, self.context, self.peek = writer, carrier, key, context, peek
+        self.writer = writer
+        self.carrier = carrier
+        self.key = key
+        self.context = context
+        self.peek = peek
+
         batch, length = writer.tokens.shape
-        self.goals = Goals.of([goal] * batch if isinstance(goal, Goal) else goal, carrier.null, length)
+        goals = [goal] * batch if isinstance(goal, Goal) else goal
+        self.goals = Goals.of(goals, carrier.null, length)
         self.scores = torch.zeros(batch, length)
         self.totals = torch.zeros(batch, length + 1)
         self.counts = torch.zeros(batch, length + 1, dtype=torch.long)
-        self._seeds = torch.zeros(batch, length, dtype=torch.long)
-        self._evidence = torch.zeros(batch, length, dtype=torch.long)
+        self._seeds = torch.zeros(batch, length, dtype=torch.long)  # of each step's context
+        self._evidence = torch.zeros(batch, length, dtype=torch.long)  # each token's `evidence_id`
         self._memory: dict[str, Any] = {}
         self.state = self._observe()
 
     @property
     def done(self) -> bool:
+        """Whether every text has ended."""
         return self.writer.done
 
-    def _is_new(self, history: Tensor, t: int) -> Tensor:
-        """Whether each row's entry at step t differs from all its earlier ones."""
-        rows = history.numpy()
-        return torch.from_numpy((rows[:, self.context : t] != rows[:, t, None]).all(1))
+    def step(self, strength: Tensor | float) -> None:
+        """Write one token in each text, add it to the detector's running sum, and move `state` on.
+
+        Args:
+            strength: How hard to push, from 0 to 1: one for each text (B,), or one for all.
+                It is taken as 0 where `state.markable` is False.
+        """
+        writer = self.writer
+        t = writer.step
+        markable = self.state.markable
+        strength = torch.as_tensor(strength, dtype=torch.float32).detach() * markable
+        weakest, strongest = strength.aminmax()
+        if strength.shape != markable.shape or not 0 <= float(weakest) <= float(strongest) <= 1:
+            raise ValueError(f"at step {t}, the placement must give one strength from 0 to 1 for each text")
+
+        seeds = self._seeds[:, t]
+        q = writer.probs
+        if float(strongest) > 0:  # a push can cost a second pass through the model
+            q = self.carrier.push(writer, seeds, self._g, strength[:, None])
+        choice = writer.write(q, strength)  # (B,) an index among the K candidates
+
+        chosen_g = self._g[torch.arange(len(choice)), choice]
+        self.scores[:, t] = self.carrier.score(chosen_g)
+        self._evidence[:, t] = evidence_id(self.carrier, seeds, writer.tokens[:, t])
+        # A text that has just ended is no longer alive: its end token never reaches the detector.
+        counted = markable & writer.alive & self._is_new(self._evidence, t)
+        self.totals[:, t + 1] = self.totals[:, t] + self.scores[:, t] * counted
+        self.counts[:, t + 1] = self.counts[:, t] + counted
+        if not self.done:
+            self.state = self._observe()
+
+    @torch.no_grad()
+    def run(self, placement: Placement) -> Episode:
+        """Play to the end.
+
+        Args:
+            placement: Chooses the strengths at each step.
+        """
+        while not self.done:
+            self.step(placement(self.state))
+        return Episode(
+            strengths=self.writer.strengths,
+            kl=self.writer.kl,
+            scores=self.scores,
+            counted=self.counts.diff() > 0,
+            goals=self.goals,
+            carrier=self.carrier,
+            context=self.context,
+            steps=self.writer.steps(),
+        )
 
     def _observe(self) -> State:
-        writer, t = self.writer, self.writer.step
-        markable = writer.alive & (t >= self.context)
-        if t >= self.context:
+        """Draw the candidates' keyed values for the step that is due, and describe that step without them."""
+        writer = self.writer
+        t = writer.step
+        has_context = t >= self.context
+        if has_context:
             self._seeds[:, t] = self.key.seeds(writer.context(self.context))
-        self._g = self.carrier.draw(self._seeds[:, t, None], writer.candidates)
-        fresh = markable & self._is_new(self._seeds, t)
+        self._g = self.carrier.draw(self._seeds[:, t, None], writer.candidates)  # (B, K, ...)
+        scorable = writer.alive & has_context
+        fresh = scorable & self._is_new(self._seeds, t)
         return State(
             step=t,
             length=writer.length,
             probs=writer.probs,
             hidden=writer.hidden,
             fresh=fresh,
-            markable=fresh if self.carrier.once_per_context else markable,
+            markable=fresh if self.carrier.once_per_context else scorable,
             strengths=writer.strengths[:, :t],
             totals=self.totals[:, : t + 1],
             counts=self.counts[:, : t + 1],
@@ -159,38 +253,8 @@ class Environment:
             scores=self.carrier.score(self._g) if self.peek else None,
         )
 
-    def step(self, strength: Tensor | float) -> None:
-        """Write one token in each row, pushed this hard, and keep the detector's running sum."""
-        writer, t, markable = self.writer, self.writer.step, self.state.markable
-        strength = torch.as_tensor(strength, dtype=torch.float32).detach() * markable
-        least, most = map(float, strength.aminmax())
-        if strength.shape != markable.shape or not 0 <= least <= most <= 1:
-            raise ValueError(f"at step {t}, the placement must give one strength from 0 to 1 for each text")
-        seeds, g = self._seeds[:, t], self._g
-        q = self.carrier.push(writer, seeds, g, strength[:, None]) if most else writer.probs
-        choice = writer.write(q, strength)
-
-        self.scores[:, t] = self.carrier.score(g[torch.arange(len(g)), choice])
-        self._evidence[:, t] = evidence_id(self.carrier, seeds, writer.tokens[:, t])
-        counted = markable & writer.alive & self._is_new(self._evidence, t)
-        self.totals[:, t + 1] = self.totals[:, t] + self.scores[:, t] * counted
-        self.counts[:, t + 1] = self.counts[:, t] + counted
-        if not self.done:
-            self.state = self._observe()
-
-    @torch.no_grad()
-    def run(self, placement: Placement) -> Episode:
-        """Play to the end."""
-        while not self.done:
-            self.step(placement(self.state))
-        writer, counted = self.writer, self.counts.diff() > 0
-        return Episode(
-            writer.strengths,
-            writer.kl,
-            self.scores,
-            counted,
-            self.goals,
-            self.carrier,
-            self.context,
-            writer.steps(),
-        )
+    def _is_new(self, history: Tensor, t: int) -> Tensor:
+        """Whether each row of `history` (B, T) differs at step t from all earlier steps that had a context."""
+        rows = history.numpy()  # this runs twice a token, and NumPy is quicker on arrays so small
+        earlier = rows[:, self.context : t]
+        return torch.from_numpy((earlier != rows[:, t, None]).all(1))
