@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from wmlib.placement.carriers import Tournament
 from wmlib.placement.features import Features
 from wmlib.placement.policy import FeedForwardPolicy
-from wmlib.placement.ppo import PPO, Rollout, update
+from wmlib.placement.ppo import PPO, update
 from wmlib.placement.replay import Traces
 from wmlib.placement.reward import DetectionReward
 from wmlib.placement.team import Team
@@ -41,15 +41,18 @@ def gradient(team):
     policy = fresh()
     with seeded(1):
         rollout = collect(policy, task(), 15)[0]
-    share = Rollout(*(part[team.rank :: team.size] for part in rollout))
+    share = rollout.select(slice(team.rank, None, team.size))
     ppo = PPO(epochs=1, minibatches=1, entropy_weight=0.01, max_grad_norm=1e9)
     update(policy, torch.optim.SGD(policy.parameters(), 0), share, ppo, team)
     return {name: weight.grad for name, weight in policy.named_parameters()}
 
 
 if __name__ == "__main__":
-    folder, accelerator, calls = Path(sys.argv[1]), Accelerator(cpu=True), []
-    team, ppo = Team(accelerator), PPO(iterations=6, episodes=16, minibatches=2)
+    folder = Path(sys.argv[1])
+    accelerator = Accelerator(cpu=True)
+    team = Team(accelerator)
+    ppo = PPO(iterations=6, episodes=16, minibatches=2)
+    calls = []
 
     def reward(episode):
         calls.append(None)
@@ -59,7 +62,6 @@ if __name__ == "__main__":
 
     save_file(gradient(team), folder / f"gradient-{team.rank}")
     for name in ("whole", "killed"):
-        train(
-            policy := fresh(team.rank), task(reward), ppo, checkpoint=folder / name, accelerator=accelerator
-        )
+        policy = fresh(seed=team.rank)  # unlike the other's, until `train` makes them alike
+        train(policy, task(reward), ppo, checkpoint=folder / name, accelerator=accelerator)
         save_file(policy.state_dict(), folder / f"{name}-{team.rank}")

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pandas as pd
 import team as worker
@@ -11,7 +12,7 @@ import torch
 from safetensors.torch import load_file
 
 from experiments import large, store, traces
-from wmlib.placement.team import ALONE
+from wmlib.placement.team import ALONE, Team
 
 
 def launch(folder):
@@ -28,6 +29,11 @@ def launch(folder):
         subprocess.Popen([sys.executable, worker.__file__, folder], env=os.environ | s) for s in settings
     ]
     assert [process.wait(300) for process in running] == [0, 0]
+
+
+def test_every_episode_falls_to_one_process():
+    teams = [Team(SimpleNamespace(num_processes=3, process_index=rank)) for rank in range(3)]
+    assert [team.portion(8) for team in teams] == [3, 3, 2]
 
 
 def test_two_processes_give_the_gradient_of_one_and_resume_after_a_kill(tmp_path):
