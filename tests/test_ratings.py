@@ -4,14 +4,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from matplotlib.figure import Figure
 from rouge_score.rouge_scorer import RougeScorer
 from scipy import stats
 from statsmodels.stats.power import TTestPower
 from statsmodels.stats.weightstats import ttost_paired
 
 from wmlib.corpora import articles
+from wmlib.display import plot_forest, plot_likert
 from wmlib.evaluation import rouges
-from wmlib.evaluation.study.analysis import agreement, analyse, crossed_mean, differences, preference
+from wmlib.evaluation.metrics import Estimate
+from wmlib.evaluation.study.analysis import agreement, analyse, differences, preference
+from wmlib.evaluation.study.clustering import crossed_mean
 from wmlib.evaluation.study.correlation import correlations
 from wmlib.evaluation.study.planning import Spread, power, raters_needed, simulate, spread_of
 
@@ -24,22 +28,35 @@ SLEEP = {
 OBSERVERS = ["123321412...", "1233224125.3", ".3332342251.", "12332441251."]
 
 
-def test_students_sleep_data():
-    table = (
-        pd.DataFrame(SLEEP)
-        .rename_axis("item")
-        .reset_index()
-        .melt("item", var_name="condition", value_name="score")
-    )
-    row = analyse(table.assign(scale="sleep"), margin=0.5).iloc[0]
+@pytest.fixture
+def sleep():
+    by_patient = pd.DataFrame(SLEEP).rename_axis("item").reset_index()
+    return by_patient.melt("item", var_name="condition", value_name="score").assign(scale="sleep")
+
+
+def test_students_sleep_data(sleep):
+    row = analyse(sleep, margin=0.5).iloc[0]
+    assert (row["baseline"], row["mean"]) == pytest.approx((2.33, 0.75))
     assert row.difference == pytest.approx((-1.58, -2.4598858, -0.7001142, 10))
-    assert (row.p, row.p_paired_t) == pytest.approx(
-        (0.002833, 0.002833), abs=1e-6
-    ) and row.verdict == "different"
-    assert row.p_equivalent == pytest.approx(0.989, abs=1e-3) and row.d == pytest.approx(-0.832, abs=1e-3)
-    wide = analyse(table.assign(scale="sleep"), margin=2.5).iloc[0]
-    assert wide.p_equivalent == pytest.approx(ttost_paired(*map(np.array, SLEEP.values()), -2.5, 2.5)[0])
-    assert wide.verdict == "different, but within the margin"
+    assert row.d == pytest.approx(-0.832, abs=1e-3)
+    assert (row.p, row.p_paired_t) == pytest.approx((0.002833, 0.002833), abs=1e-6)
+    assert row.p_wilcoxon == pytest.approx(2 / 2**9)  # nine differences are not 0, and all have one sign
+
+
+@pytest.mark.parametrize(
+    ("margin", "alpha", "verdict"),
+    [
+        (0.5, 0.05, "different"),
+        (2.5, 0.05, "different, but within the margin"),
+        (4.0, 0.001, "equivalent"),
+        (0.5, 0.001, "inconclusive"),
+    ],
+)
+def test_equivalence_is_statsmodels_and_each_verdict_is_reached(sleep, margin, alpha, verdict):
+    row = analyse(sleep, margin=margin, alpha=alpha).iloc[0]
+    expected = ttost_paired(np.array(SLEEP["marked"]), np.array(SLEEP["unmarked"]), -margin, margin)[0]
+    assert row.p_equivalent == pytest.approx(expected)
+    assert row.verdict == verdict
 
 
 @pytest.mark.parametrize(("level", "alpha"), [("nominal", 0.743), ("ordinal", 0.815), ("interval", 0.849)])
@@ -57,11 +74,29 @@ def test_the_error_is_statsmodels_two_way_cluster_error():
     assert crossed_mean(pairs.difference, pairs.rater, pairs.item).error == pytest.approx(fit.bse.iloc[0])
 
 
+def test_a_crossed_mean_by_hand():
+    raters = pd.Series(list("aaabbb"))
+    items = pd.Series(list("xyzxyz"))
+    # The residuals are -3 -1 1, and -1 1 3. They sum to -3 and 3 by rater, and to -4, 0 and 4 by item.
+    by_rater = 2 / 1 * 18 / 36
+    by_item = 3 / 2 * 32 / 36
+    noise = 6 / 5 * 22 / 36
+    total = by_rater + by_item - noise
+    df = total**2 / (by_rater**2 / 1 + by_item**2 / 2)
+    assert crossed_mean(pd.Series([1, 3, 5, 3, 5, 7]), raters, items) == pytest.approx((4, total**0.5, df, 6))
+    # These sum to 0 by item, so that taking off the noise would leave less than the raters' variance alone.
+    assert crossed_mean(pd.Series([1, 2, 3, 7, 6, 5]), raters, items) == pytest.approx((4, 2, 1, 6))
+
+
 def test_the_test_keeps_its_level_and_has_the_promised_power():
-    nulls, effects = (
-        pd.concat([analyse(simulate(e, 20, 40, 20, seed=s)) for s in range(150)]) for e in (0, 0.35)
-    )
-    assert (nulls.p < 0.05).mean() < 0.1 and (nulls.p_paired_t < 0.05).mean() > 0.2
+    def studies(effect):
+        return pd.concat([analyse(simulate(effect, 20, 40, 20, seed=seed)) for seed in range(150)])
+
+    nulls = studies(0)
+    effects = studies(0.35)
+    assert effects.difference.map(lambda estimate: estimate.value).mean() == pytest.approx(0.35, abs=0.04)
+    assert (nulls.p < 0.05).mean() < 0.1
+    assert (nulls.p_paired_t < 0.05).mean() > 0.2
     assert (effects.p < 0.05).mean() == pytest.approx(power(0.35, 20, 40, 20), abs=0.1)
     assert (nulls.p_equivalent < 0.05).mean() == pytest.approx(power(0, 20, 40, 20, margin=0.3), abs=0.13)
 
@@ -75,10 +110,27 @@ def test_power_is_the_t_tests_when_only_raters_vary_and_a_pilot_gives_the_spread
     assert vars(spread_of(differences(simulate(0, 200, 300, 60)))) == pytest.approx(vars(Spread()), abs=0.07)
 
 
+@pytest.mark.parametrize(("items", "items_seen"), [(50, 50), (5000, 1200)])
+def test_power_by_hand(items, items_seen):
+    by_rater = 0.3**2 / 60 + 1.2**2 / 1200
+    by_item = 0.6**2 / items_seen + 1.2**2 / 1200
+    variance = by_rater + by_item - 1.2**2 / 1200
+    df = variance**2 / (by_rater**2 / 59 + by_item**2 / (items_seen - 1))
+
+    def chance(mean, level):
+        return stats.nct(df, mean / variance**0.5).sf(stats.t(df).ppf(1 - level))
+
+    assert power(0.1, 60, items, 20) == pytest.approx(chance(0.1, 0.025) + chance(-0.1, 0.025))
+    assert power(0.1, 60, items, 20, margin=0.3) == pytest.approx(chance(0.2, 0.05) + chance(0.4, 0.05) - 1)
+    assert power(0, 60, items, 20, margin=0.01) == 0
+
+
 def test_holm_runs_over_all_rows_and_identical_scores_are_inconclusive():
     ratings = pd.concat([simulate(e, 10, 20, 10).assign(scale=str(e)) for e in (0.0, 1.0)])
     table = analyse(ratings)
     assert table.p_holm.tolist() == pytest.approx([table.p.iloc[0], 2 * table.p.iloc[1]])
+    between = 1.5 * table.p.iloc[1]  # an alpha that p passes, and p_holm does not
+    assert analyse(ratings, alpha=between).verdict.iloc[1] == "inconclusive"
     assert analyse(ratings.assign(score=4)).verdict.tolist() == ["inconclusive"] * 2
 
 
@@ -100,6 +152,24 @@ def test_preference_counts_ties_as_half():
     row = preference(choices).iloc[0]
     assert (row.wins, row.ties, row.losses, row.preferred.value) == (5, 2, 1, 0.75)
     assert row.p == pytest.approx(stats.ttest_1samp(choices.preferred, 0.5).pvalue)
+    interval = stats.ttest_1samp(choices.preferred, 0.5).confidence_interval()
+    assert interval.high > 1
+    assert (row.preferred.low, row.preferred.high) == pytest.approx((interval.low, 1))
+    unanimous = preference(choices.assign(preferred=1)).iloc[0]
+    assert (unanimous.preferred, unanimous.p) == ((1, 0, 1, 8), 1)
+
+
+def test_a_likert_bar_has_the_scales_middle_at_zero():
+    ratings = pd.DataFrame({"scale": "s", "condition": "c", "score": [1, 3, 3, 5]})
+    bars = plot_likert(ratings, points=5, ax=Figure().subplots()).patches
+    assert [bar.get_x() for bar in bars] == pytest.approx([-0.5, -0.25, -0.25, 0.25, 0.25])
+    assert [bar.get_width() for bar in bars] == pytest.approx([0.25, 0, 0.5, 0, 0.25])
+
+
+def test_a_forest_plot_draws_each_interval():
+    estimates = pd.Series({"first": Estimate(1, 0, 4, 9), "second": Estimate(-1, -3, 0, 9)})
+    (intervals,) = plot_forest(estimates, ax=Figure().subplots()).collections
+    assert np.array(intervals.get_segments()).tolist() == [[[0, 0], [4, 0]], [[-3, 1], [0, 1]]]
 
 
 def test_correlations_at_both_levels():

@@ -11,9 +11,9 @@ import xlsxwriter
 
 import wmlib
 from wmlib.display import RatingForm
-from wmlib.evaluation.study import sheets
 from wmlib.evaluation.study.collection import collect
 from wmlib.evaluation.study.design import CHECK, Study, design
+from wmlib.evaluation.study.responses import read_table
 
 NAMES = {"unmarked": "plum", "secretone": "pear", "secrettwo": "lime"}
 TEXTS = {
@@ -55,11 +55,10 @@ def test_the_design_is_balanced_and_seeded(study):
     assert set(Counter((t.item, t.condition, t.side) for t in real).values()) == {1}
     assert len({(t.rater, t.item) for t in study.trials}) == len(study.trials) == 6 * 10
     assert len({t.pair for t in study.trials if t.condition == CHECK}) > 3
-    assert (
-        design(TEXTS, 6, 8, scales=["fluency"], seed=0)
-        == study
-        != design(TEXTS, 6, 8, scales=["fluency"], seed=1)
-    )
+    check_sides = Counter((t.rater, t.side) for t in study.trials if t.condition == CHECK)
+    assert list(check_sides.values()) == [1] * 12
+    assert design(TEXTS, 6, 8, scales=["fluency"], seed=0) == study
+    assert design(TEXTS, 6, 8, scales=["fluency"], seed=1) != study
 
 
 def test_answers_are_unblinded_and_careless_raters_left_out(study, tmp_path):
@@ -71,6 +70,33 @@ def test_answers_are_unblinded_and_careless_raters_left_out(study, tmp_path):
     }
     assert len(found.ratings) == 5 * 8 * 2 and found.preferences.preferred.tolist() == [0] * 40
     assert found.raters.loc[careless].tolist() == [1, 2, 2, False] and found.raters.kept.sum() == 5
+
+
+def test_checks_are_judged_on_the_first_scale_and_a_rater_may_fail_some(tmp_path):
+    study = design(TEXTS, raters=1, pairs=2, scales=["fluency", "charm"], seed=0)
+    careless_check = next(trial for trial in study.trials if trial.condition == CHECK)
+    rows = [["rater", "pair", "A fluency", "B fluency", "A charm", "B charm", "better"]]
+    for trial in study.trials:
+        a, b = (score(text) for text in study.shown(trial)[1:])
+        fluency = [b, a] if trial == careless_check else [a, b]
+        rows.append([trial.rater, trial.pair, *fluency, 4, 4, f"Text {trial.side}"])
+    rows[-1][-1] = "same"
+
+    strict = collected(study, tmp_path / "all.csv", as_csv(rows))
+    assert strict.raters.iloc[0].tolist() == [1, 2, 1, False]
+    assert strict.ratings.empty and strict.preferences.empty
+    lenient = collect(study, tmp_path, may_fail=1)
+    assert lenient.ratings.scale.tolist() == ["charm", "fluency"] * 4
+    expected = [0.5 if t == study.trials[-1] else 1 for t in study.trials if t.condition != CHECK]
+    assert lenient.preferences.preferred.tolist() == expected
+
+
+def test_a_folders_lock_files_and_spare_copies_are_passed_over(study, tmp_path):
+    clean = collected(study, tmp_path / "all.csv", as_csv([HEADINGS, *answered(study)]))
+    (tmp_path / ".ipynb_checkpoints").mkdir()
+    for name in ("~$all.xlsx", ".~lock.all.csv", "notes.pdf", ".ipynb_checkpoints/all-checkpoint.csv"):
+        (tmp_path / name).write_text("no sheet")
+    assert collect(study, tmp_path).ratings.equals(clean.ratings)
 
 
 def test_nothing_that_a_rater_gets_tells_the_condition(study, tmp_path):
@@ -147,10 +173,12 @@ def test_a_sheet_as_people_save_it_gives_the_same_tables(study, tmp_path, name, 
     ("column", "value", "message"),
     [
         (2, 8, "row 4: a fluency must be a whole number from 1 to 7, not '8'"),
+        (2, 0, "from 1 to 7, not '0'"),
         (3, "4.5", "row 4: b fluency must be .* not '4.5'"),
         (3, "4-5", "not '4-5'"),
         *((3, date, f"not '{date}'") for date in ("5-Apr", "5 April", "05-avr.", "4-Mai", "4月5日", "4/5")),
         (3, "4 or 5", "not '4 or 5'"),
+        (3, "4 or five", "not '4 or five'"),
         (4, "C", "row 4: better must be A, B or tie"),
         (1, 2, "row 4: pair 2 of R01-.* is also answered in bad.csv, row 3"),
         (0, "R01-0000", "row 4: this study has no rater 'R01-0000'"),
@@ -194,7 +222,7 @@ def test_formulas_and_markup_stay_text(tmp_path):
     odd = ['=HYPERLINK("http://example.org")', "<img src=x onerror=alert(1)> & $5"]
     study = design({"unmarked": odd[:1], "marked": odd[1:]}, 1, 1, checks=0, prompts=["+1"], seed=0)
     (path,) = study.save(key=tmp_path / "key.json", sheets_in=tmp_path / "out")
-    assert sorted(sheets.read_table(path)[0][2][2:5]) == sorted(["+1", *odd])
+    assert sorted(read_table(path)[0][2][2:5]) == sorted(["+1", *odd])
     assert b"<f>" not in zipfile.ZipFile(path).read("xl/worksheets/sheet1.xml")
     shown = "".join(box.value for box in RatingForm(path).texts)
     assert "&lt;img src=x onerror=alert(1)&gt; &amp; $5" in shown and "<img" not in shown
@@ -213,10 +241,31 @@ def test_the_form_saves_each_click_resumes_and_keeps_raters_apart(study, tmp_pat
     assert resumed.at == 1 and [buttons.value for buttons in resumed.buttons.values()] == [None, "4", None]
     resumed.back.click()
     resumed.buttons["A fluency"].value = "6"
-    assert list(resumed.answers().values()) == ["6", "2", "A", "4"] and list(second.answers().values()) == [
-        "3"
-    ]
+    assert list(resumed.answers().values()) == ["6", "2", "A", "4"]
+    assert second.answers() == {("1", "a fluency"): "3"}
     assert collect(study, tmp_path / "out", may_fail=2).raters.answered.tolist() == [0.15, 0.05, 0, 0, 0, 0]
+
+
+def test_the_form_shows_each_text_on_its_side_and_names_a_skipped_pair(tmp_path):
+    study = design(TEXTS, raters=1, pairs=2, checks=0, scales=["fluency"], points=5, seed=0)
+    form = RatingForm(study.save(key=tmp_path / "key.json", sheets_in=tmp_path / "out")[0])
+    assert [button.description for button in form.buttons["A fluency"].children] == list("12345")
+
+    def finish_pair():
+        for buttons in form.buttons.values():
+            buttons.children[0].click()
+
+    form.next.click()
+    _, text_a, text_b = study.shown(study.trials[1])
+    assert text_a in form.texts[0].value and text_b in form.texts[1].value
+    assert form.next.disabled and not form.back.disabled
+    finish_pair()
+    assert form.status.value == "Pair 2 of 2. 1 finished and saved. Pair 1 is not finished."
+    form.back.click()
+    finish_pair()
+    assert form.status.value.startswith("Pair 1 of 2. 2 finished and saved. Thank you.")
+    with pytest.raises(ValueError, match="not a sheet as it was handed out"):
+        RatingForm(form.path)
 
 
 def test_a_rater_who_leaves_the_checks_blank_is_left_out(study, tmp_path):
@@ -235,3 +284,4 @@ def test_a_double_click_keeps_the_answer_and_only_a_saved_one_looks_chosen(study
     monkeypatch.setattr("wmlib.display.form.write_whole", lambda *_: 1 / 0)
     buttons[1].click()
     assert [button.description for button in buttons if button.button_style] == ["5"]
+    assert "not saved" in form.status.value

@@ -1,8 +1,14 @@
 """The course's one plot style. Its colours are Okabe and Ito's, which colour-blind readers can tell apart."""
 
 import seaborn as sns
+from matplotlib.axes import Axes
 
-BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+RED = "#D55E00"
+PINK = "#CC79A7"
+SKY = "#56B4E9"
 GREY = "#777777"  # always the control: unmarked text, the wrong key, chance
 
 
@@ -23,3 +29,13 @@ def use_style() -> None:
             "image.cmap": "cividis",
         },
     )
+
+
+def legend_beside(ax: Axes, title: str | None = None) -> None:
+    """Put the legend to the right of a plot, where it hides nothing.
+
+    Args:
+        ax: The plot's axes.
+        title: The legend's title, if any.
+    """
+    ax.legend(title=title, loc="upper left", bbox_to_anchor=(1, 1))

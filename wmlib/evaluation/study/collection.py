@@ -1,126 +1,178 @@
 """From the sheets that come back to tidy, unblinded tables."""
 
-import calendar
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
-from wmlib.evaluation.study import sheets
 from wmlib.evaluation.study.design import CHECK, Study, Trial
+from wmlib.evaluation.study.responses import TEXT_SUFFIXES, WORKBOOK_SUFFIXES, Cell, read_cells, whole_number
+from wmlib.evaluation.study.sheets import BETTER, SIDES, plain, questions
 
-_WHOLE = re.compile(r"(\d{1,9})(?:[.,]0+)?(\s*[-=:(]?\s*[^\W\d][^\d]*)?")  # 7, 7.0, or "7 (excellent)"
-# A spreadsheet turns a hedge such as 4-5 into a date, with its month in any language. Neither is a score.
-_NO_LABEL = re.compile(
-    rf"-(?!(?:good|poor|fair|bad|ok|okay|fine|best|low|high)$)\w{{2,5}}\.?$|\W*(?:{'|'.join(calendar.month_abbr[1:])})\.?$"
-    rf"|\W*(?:{'|'.join(calendar.month_name[1:])})$|\s*[月월]|\s+(?:or|to)\b",
-    re.IGNORECASE,
-)
+MOST_PROBLEMS = 20  # that one error message lists
 _TIES = {"tie", "same", "equal", "neither"}
+
+type _Values = dict[tuple[Trial, str], float]  # each answer, by its trial and its plain question
 
 
 class Answers(NamedTuple):
     """A study's results. The first two tables leave out the attention checks, and the raters who failed them."""
 
-    ratings: pd.DataFrame  # rater, item, condition, scale, score
+    # Columns: rater, item, condition, scale and score.
+    ratings: pd.DataFrame
     # Columns: rater, item, condition and preferred, which is 1 for that condition, 0 for the baseline, or 0.5.
     preferences: pd.DataFrame
-    raters: pd.DataFrame  # for each: the share of scores given, checks answered and failed, and whether kept
+    # For each rater: answered (the share of scores given), checks (how many were answered), failed, and kept.
+    raters: pd.DataFrame
 
 
-def _whole(text: str) -> int | None:
-    match = _WHOLE.fullmatch(text)
-    return int(match[1]) if match and not _NO_LABEL.match(match[2] or "") else None
+def _sheets_in(folder: Path) -> list[Path]:
+    """The sheets in a folder and below, without spreadsheets' lock files and Jupyter's spare copies."""
+    suffixes = WORKBOOK_SUFFIXES | TEXT_SUFFIXES
+    return [
+        path
+        for path in sorted(folder.rglob("[!~.]*"))
+        if path.suffix.lower() in suffixes and not path.parent.name.startswith(".ipynb")
+    ]
 
 
-def _files(sources: str | Path | Iterable[str | Path]) -> list[Path]:
-    """Files, and the sheets in folders, less the lock files that spreadsheet programs leave."""
-    found = []
-    for path in map(Path, [sources] if isinstance(sources, str | Path) else sources):
-        inside = (
-            p for p in sorted(path.rglob("[!~.]*")) if p.suffix.lower() in sheets.WORKBOOKS | sheets.PLAIN
-        )
-        found += [p for p in inside if not p.parent.name.startswith(".ipynb")] if path.is_dir() else [path]
-    return found
+def _cells(sources: str | Path | Iterable[str | Path], asked: list[str]) -> list[Cell]:
+    """Every answer in these files and folders."""
+    if isinstance(sources, str | Path):
+        sources = [sources]
+    cells: list[Cell] = []
+    for source in sources:
+        files = _sheets_in(Path(source)) if Path(source).is_dir() else [Path(source)]
+        for file in files:
+            cells.extend(read_cells(file, asked))
+    return cells
 
 
-def _value(cell: sheets.Cell, trial: Trial, points: int) -> float:
-    if cell.question == sheets.BETTER:
-        if (choice := sheets.plain(cell.value).removeprefix("text ")) not in {"a", "b"} | _TIES:
-            raise ValueError(f"better must be A, B or tie, not {cell.value!r}")
-        return 0.5 if choice in _TIES else float(choice == trial.side.lower())
-    if (score := _whole(cell.value)) is None or not 1 <= score <= points:
+def _preferred(cell: Cell, trial: Trial) -> float:
+    """1 if the rater chose the condition's text, 0 if the baseline's, and 0.5 for a tie."""
+    choice = plain(cell.value).removeprefix("text ")
+    if choice in _TIES:
+        return 0.5
+    if choice not in ("a", "b"):
+        raise ValueError(f"better must be A, B or tie, not {cell.value!r}")
+    return 1.0 if choice == trial.side.lower() else 0.0
+
+
+def _score(cell: Cell, points: int) -> int:
+    """The score in a cell, which must be on the scale."""
+    score = whole_number(cell.value)
+    if score is None or not 1 <= score <= points:
         raise ValueError(f"{cell.question} must be a whole number from 1 to {points}, not {cell.value!r}")
     return score
 
 
-def _read(study: Study, files: list[Path]) -> dict[tuple[Trial, str], float]:
-    """Every answer, by its trial and question. All that is wrong is reported at once."""
-    trials = {(sheets.plain(trial.rater), trial.pair): trial for trial in study.trials}
-    values = dict[tuple[Trial, str], float]()
-    places = dict[tuple[Trial, str], str]()
-    problems = dict[str, str]()
-    for cell in (cell for path in files for cell in sheets.read_cells(path, sheets.questions(study.scales))):
+def _complaint(problems: list[str]) -> str:
+    """One error message for all the problems, so that they can be put right in one go."""
+    distinct = list(dict.fromkeys(problems))
+    lines = ["correct these, and collect again:", *distinct[:MOST_PROBLEMS]]
+    if len(distinct) > MOST_PROBLEMS:
+        lines.append(f"and {len(distinct) - MOST_PROBLEMS} more")
+    return "\n".join(lines)
+
+
+def _values(study: Study, cells: list[Cell]) -> _Values:
+    """Match each answer to its trial and make a number of it. The result is in order of rater and pair."""
+    trials = {(plain(trial.rater), trial.pair): trial for trial in study.trials}
+    values: _Values = {}
+    answered_in: dict[tuple[Trial, str], str] = {}
+    problems = []
+    for cell in cells:
         try:
-            if not (trial := trials.get((sheets.plain(cell.rater), _whole(cell.pair) or 0))):
+            trial = trials.get((plain(cell.rater), whole_number(cell.pair) or 0))  # no pair has the number 0
+            if trial is None:
                 raise ValueError(f"this study has no rater {cell.rater!r} with a pair {cell.pair!r}")
-            if (trial, cell.question) in places:
+            slot = (trial, cell.question)
+            if slot in answered_in:
                 raise ValueError(
-                    f"pair {trial.pair} of {trial.rater} is also answered in {places[trial, cell.question]}"
+                    f"pair {trial.pair} of {trial.rater} is also answered in {answered_in[slot]}"
                 )
-            places[trial, cell.question] = cell.where
-            values[trial, cell.question] = _value(cell, trial, study.points)
+            answered_in[slot] = cell.where
+            values[slot] = _preferred(cell, trial) if cell.question == BETTER else _score(cell, study.points)
         except ValueError as error:
-            problems[f"{cell.where}: {error}"] = cell.where
+            problems.append(f"{cell.where}: {error}")
     if problems:
-        more = [f"and {len(problems) - 20} more"] * (len(problems) > 20)
-        raise ValueError("\n".join(["correct these, and collect again:", *list(problems)[:20], *more]))
-    return values
+        raise ValueError(_complaint(problems))
+    return dict(sorted(values.items()))
+
+
+def _unblinded_scores(study: Study, values: _Values) -> pd.DataFrame:
+    """A row for each score, with the condition of its text, and whether its pair is an attention check."""
+    scale_names = {plain(scale): scale for scale in study.scales}
+    rows = []
+    for (trial, question), score in values.items():
+        if question != BETTER:
+            side, _, scale = question.partition(" ")
+            condition = trial.condition if side == trial.side.lower() else study.baseline
+            in_check = trial.condition == CHECK
+            rows.append((trial.rater, trial.item, condition, scale_names[scale], score, in_check))
+    return pd.DataFrame(rows, columns=["rater", "item", "condition", "scale", "score", "in_check"])
+
+
+def _choices(values: _Values) -> pd.DataFrame:
+    """A row for each answer to which text is better."""
+    rows = [
+        (trial.rater, trial.item, trial.condition, preferred)
+        for (trial, question), preferred in values.items()
+        if question == BETTER
+    ]
+    return pd.DataFrame(rows, columns=["rater", "item", "condition", "preferred"])
+
+
+def _check_gaps(scores: pd.DataFrame, scale: str) -> pd.Series:
+    """The real text's score less the shuffled one's, by rater and item, for each check that has both."""
+    checks = scores[scores.in_check & (scores.scale == scale)].set_index(["rater", "item"])
+    real = checks.score[checks.condition != CHECK]
+    shuffled = checks.score[checks.condition == CHECK]
+    return (real - shuffled).dropna()
+
+
+def _rater_table(study: Study, scores: pd.DataFrame, may_fail: int) -> pd.DataFrame:
+    """How much each rater answered, how they did on the checks, and whether their ratings are kept."""
+    pairs_given = pd.Series([trial.rater for trial in study.trials]).value_counts(sort=False)
+    checks_given = pd.Series(
+        [trial.rater for trial in study.trials if trial.condition == CHECK]
+    ).value_counts()
+    scores_asked = pairs_given * len(SIDES) * len(study.scales)
+    gaps = _check_gaps(scores, study.scales[0])
+    checks_passed = (gaps > 0).groupby("rater").sum()
+    columns = {
+        "answered": scores.rater.value_counts() / scores_asked,
+        "checks": gaps.groupby("rater").size(),
+        "failed": checks_given.sub(checks_passed, fill_value=0),
+    }
+    raters = pd.DataFrame(columns, index=pairs_given.index).fillna(0).astype({"checks": int, "failed": int})
+    raters["kept"] = (raters.failed <= may_fail) & (raters.answered > 0)
+    return raters.rename_axis("rater")
 
 
 def collect(study: Study, sources: str | Path | Iterable[str | Path], *, may_fail: int = 0) -> Answers:
-    """Read returned sheets, or folders of them, and unblind them. No file is changed.
+    """Read the sheets that came back, and unblind them. No file is changed.
 
-    A rater fails a check by not scoring the shuffled text below the real one on the study's first scale, which
-    includes leaving it blank, and is left out after more than `may_fail` of those.
+    A rater passes an attention check by scoring the shuffled text below the real one on the study's first scale.
+    A check that is left blank is failed.
+
+    Args:
+        study: The study that the sheets belong to.
+        sources: A file, a folder of them, or a list of either.
+        may_fail: How many checks a rater may fail and still be kept.
+
+    Raises:
+        ValueError: If any answer cannot be used. The message lists them, each with its file and row.
     """
-    values, scales = _read(study, _files(sources)), {sheets.plain(scale): scale for scale in study.scales}
-    scores = [
-        (
-            t.rater,
-            t.item,
-            t.condition if q[0] == t.side.lower() else study.baseline,
-            scales[q[2:]],
-            v,
-            t.condition == CHECK,
-        )
-        for (t, q), v in sorted(values.items())
-        if q != sheets.BETTER
-    ]
-    if not scores:
+    values = _values(study, _cells(sources, questions(study.scales)))
+    scores = _unblinded_scores(study, values)
+    if scores.empty:
         raise ValueError(f"there are no scores in {sources}: name the sheets that came back, or their folder")
-    table = pd.DataFrame(scores, columns=["rater", "item", "condition", "scale", "score", "check"])
-    first = table[table.check & (table.scale == study.scales[0])].set_index(["rater", "item"])
-    gaps = (first.score[first.condition != CHECK] - first.score[first.condition == CHECK]).dropna()
-    asked = pd.Series([trial.rater for trial in study.trials]).value_counts(sort=False) * 2 * len(scales)
-    checks = pd.Series([trial.rater for trial in study.trials if trial.condition == CHECK]).value_counts()
-    failed = checks.sub((gaps > 0).groupby("rater").sum(), fill_value=0)
-    counts = {
-        "answered": table.rater.value_counts() / asked,
-        "checks": gaps.groupby("rater").size(),
-        "failed": failed,
-    }
-    raters = pd.DataFrame(counts, index=asked.index).fillna(0).astype({"checks": int, "failed": int})
-    raters["kept"] = (raters.failed <= may_fail) & (raters.answered > 0)
+    choices = _choices(values)
+    raters = _rater_table(study, scores, may_fail)
+
     kept = set(raters.index[raters.kept])
-    choices = [
-        (t.rater, t.item, t.condition, v) for (t, q), v in sorted(values.items()) if q == sheets.BETTER
-    ]
-    preferences = pd.DataFrame(choices, columns=["rater", "item", "condition", "preferred"])
-    return Answers(
-        table[~table.check & table.rater.isin(kept)].drop(columns="check").reset_index(drop=True),
-        preferences[(preferences.condition != CHECK) & preferences.rater.isin(kept)].reset_index(drop=True),
-        raters.rename_axis("rater"),
-    )
+    ratings = scores[~scores.in_check & scores.rater.isin(kept)].drop(columns="in_check")
+    preferences = choices[(choices.condition != CHECK) & choices.rater.isin(kept)]
+    return Answers(ratings.reset_index(drop=True), preferences.reset_index(drop=True), raters)
