@@ -3,11 +3,12 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import wmlib
-from wmlib.cli import main
+from wmlib.cli import commands, main
 from wmlib.corpora import articles, python_docs
 
 STORED = json.loads((Path(__file__).parent / "stored" / "texts.json").read_text())
@@ -17,10 +18,11 @@ TEXT = " A first paragraph, with a comma.\n\nAnd a second one; it runs on for a 
 @pytest.fixture
 def run(monkeypatch, capsys):
     monkeypatch.setenv("WMLIB_KEY", "from the environment")
+    monkeypatch.setattr(commands, "load_model", wmlib.load_model)  # which conftest makes load GPT-2 only once
 
     def run(*argv, stdin=b""):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
-        main([*map(str, argv)])
+        main([str(word) for word in argv])
         return [json.loads(line) for line in capsys.readouterr().out.splitlines()]
 
     return run
@@ -34,10 +36,8 @@ def test_generate_pipes_into_detect(run):
     assert [(row["id"], row["prompt"]) for row in rows] == [("1", "The council said"), ("2", "On Monday the")]
     piped = "\n".join(map(json.dumps, rows)).encode()
     assert [hit["detected"] for hit in run("detect", *options, stdin=piped)] == [True, True]
-    assert [hit["detected"] for hit in run("detect", *options, "--key", "wrong", stdin=piped)] == [
-        False,
-        False,
-    ]
+    with_wrong_key = run("detect", *options, "--key", "wrong", stdin=piped)
+    assert [hit["detected"] for hit in with_wrong_key] == [False, False]
     assert "environment" not in piped.decode()
 
 
@@ -97,8 +97,39 @@ def test_a_missing_key_is_named(run, monkeypatch):
 
 
 def test_importing_and_help_do_not_load_torch():
-    code = "import sys, wmlib.cli; wmlib.cli.options.parser().format_help(); sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    code = (
+        "import atexit, sys, wmlib.cli\n"
+        "atexit.register(lambda: print('torch loaded:', 'torch' in sys.modules))\n"
+        "wmlib.cli.main()"
+    )
+    child = subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True, text=True, check=True)
+    assert "usage: wmlib" in child.stdout and "torch loaded: False" in child.stdout
+
+
+def test_alpha_reaches_the_detector(run):
+    (usual,) = run("detect", "--scheme", "gumbel", stdin=TEXT.encode())
+    (lax,) = run("detect", "--scheme", "gumbel", "--alpha", 0.999, stdin=TEXT.encode())
+    assert lax["detected"] and not usual["detected"]
+
+
+def test_batches_grow_while_the_work_is_quick_and_shrink_when_it_is_slow(monkeypatch):
+    clock = SimpleNamespace(now=0)
+    monkeypatch.setattr(commands, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    texts = list("abcdefghijklmnopqrstuv")
+    batches = []
+    for batch in commands._growing_batches(texts):
+        batches.append("".join(batch))
+        if len(batch) == 8:
+            clock.now += 1
+    assert batches == ["a", "bc", "defg", "hijklmno", "pqrs", "tuv"]
+
+
+def test_each_batch_of_prompts_has_its_own_random_numbers(run, monkeypatch):
+    monkeypatch.setattr(commands, "Sampling", SimpleNamespace(batch_size=1))
+    argv = ["generate", "--scheme", "greenlist", "--new-tokens", 6, "--seed", 0]
+    first, second = run(*argv, stdin=b"The\nThe")
+    assert first["text"] != second["text"]
+    assert run(*argv, stdin=b"The") == [first]
 
 
 def test_a_message_goes_in_and_comes_out(run, monkeypatch):
@@ -198,4 +229,9 @@ def test_a_line_end_is_no_part_of_the_key_yet_a_text_marked_with_one_is_found(ru
     (row,) = run("generate", "--scheme", "gumbel", "--new-tokens", 60, "--seed", 0, stdin=b"On Monday the")
     assert wmlib.scheme("gumbel", "k").detect(row["text"])[0].detected
     (stored,) = wmlib.scheme("gumbel", "k\r").generate(gpt2, "On Monday the", new_tokens=60, seed=0)
-    assert run("detect", "--scheme", "gumbel", stdin=stored.text.encode())[0]["detected"]
+    (hit,) = run("detect", "--scheme", "gumbel", stdin=stored.text.encode())
+    assert hit["detected"]
+    (direct,) = wmlib.scheme("gumbel", "k\r").detect(stored.text)
+    assert hit["p_value"] == pytest.approx(
+        direct.p_value * 10_000, abs=0, rel=1e-6
+    )  # the second try is paid for

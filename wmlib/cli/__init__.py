@@ -1,74 +1,52 @@
-"""The `wmlib` command: `generate`, `rewrite`, `detect` and `locate`, from files or standard input to JSON Lines."""
+"""The `wmlib` command: `generate`, `rewrite`, `detect` and `locate`, from files or standard input to JSON Lines.
+
+Whatever needs torch is imported lazily in this package, so that `wmlib --help` answers at once.
+"""
 
 import argparse
 import atexit
 import gc
 import json
 import os
-import re
 import sys
 import warnings
 from collections.abc import Iterator
-from itertools import pairwise
-from pathlib import Path
+from typing import Any
 
-from wmlib.cli import options
 from wmlib.cli.commands import COMMANDS, Row
-from wmlib.cli.options import KEY_VARIABLE
-from wmlib.corpora.records import KINDS, kind_of, read_records, read_text
+from wmlib.cli.inputs import read_inputs
+from wmlib.cli.options import chosen_scheme, parser
+from wmlib.cli.secret import check_quoting, hide_key, required_key, typed_key
 
-INTERRUPTED, PIPE_CLOSED = 130, 141  # exit codes, as a shell gives for those signals
+__all__ = ["main"]
 
-
-def _records(name: str, kind: str | None, column: str, whole: bool) -> list[dict[str, str]]:
-    """One input's records. With `whole`, plain text is one record, not one a line."""
-    if name == "-" and sys.stdin.isatty():
-        raise ValueError("no input: name a file, or pipe text in")
-    content = sys.stdin.buffer.read().decode("utf-8-sig") if name == "-" else read_text(name)
-    source = "standard input" if name == "-" else name
-    if not (kind := kind or KINDS.get(Path(name).suffix.lower()) or kind_of(content, column)):
-        raise ValueError(
-            f"{source} opens with {column!r}, as a table's header or a title would: pass --format csv or txt"
-        )
-    if kind == "txt" and whole and "\0" not in content:
-        return [{"id": name, column: content}]
-    return read_records(content, kind, column, source=source)
+# Exit codes, as a shell gives for those signals.
+INTERRUPTED = 130
+PIPE_CLOSED = 141
 
 
-def _rows(args: argparse.Namespace, typed: str) -> Iterator[Row]:
-    key = typed.rstrip("\r\n")  # a file saved on Windows leaves its line end on a variable
-    if not key:
-        raise ValueError(f"no key: set the environment variable {KEY_VARIABLE}, or pass --key")
-    args.key_as_typed, whole = typed if typed != key else None, args.command != "generate"
-    column = (args.column or ("text" if whole else "prompt")).strip().lower()
-    records = [record for name in args.files for record in _records(name, args.format, column, whole)]
-    if not records or (whole and not any(record[column].strip() for record in records)):
-        raise ValueError("the input is empty")
-    rows = COMMANDS[args.command](args, options.scheme(args, key), [record[column] for record in records])
-    return ({"id": record["id"], **row} for row, record in zip(rows, records, strict=True))
+def _rows(args: argparse.Namespace) -> Iterator[Row]:
+    """The command's output: a row for each text of its input, under that text's id."""
+    key = required_key(args)
+    ids, texts = read_inputs(args)
+    mark = chosen_scheme(args, key)
+    rows = COMMANDS[args.command](args, mark, texts)
+    # Being strict also runs `rows` to its end, where it may have a warning to give.
+    for row, text_id in zip(rows, ids, strict=True):
+        yield {"id": text_id, **row}
 
 
-def _check_quoting(args: argparse.Namespace, argv: list[str]) -> None:
-    """The second word of a key without quotes would be taken for a file, and named in an error."""
-    for before, word in pairwise(argv):
-        if (
-            before in (args.key, f"--key={args.key}")
-            and word in args.files
-            and word != "-"
-            and not Path(word).exists()
-        ):
-            raise ValueError(
-                "the word after the key names no such file: if it is part of the key, quote the whole"
-            )
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    """Print a warning without the file and line that Python would add."""
+    print(f"wmlib: warning: {message}", file=sys.stderr)
 
 
-def _hidden(message: object, key: str) -> str:
-    """A message with the key blanked out, in case it was given in some other option's place too."""
-    return (
-        re.sub(rf"(?<![\w-]){re.escape(key.strip())}(?![\w-])", "<key>", str(message))
-        if len(key.strip()) > 3
-        else str(message)
-    )
+def _print_rows(args: argparse.Namespace) -> None:
+    """Print each row as a line of JSON, as soon as it is ready."""
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        for row in _rows(args):
+            print(json.dumps(row) + "\n", end="", flush=True)  # in one piece, so that no row is cut short
 
 
 def _skip_last_collection() -> None:
@@ -77,27 +55,33 @@ def _skip_last_collection() -> None:
         gc.freeze()
 
 
+def _collect_less_garbage() -> None:
+    """With torch's many objects to go through, collections would take a third of a short job."""
+    gc.set_threshold(200_000)
+    atexit.register(_skip_last_collection)
+
+
 def main(argv: list[str] | None = None) -> None:
-    if argv is None:  # run as a program, which would spend a third of a short job collecting garbage
-        gc.set_threshold(200_000)
-        atexit.register(_skip_last_collection)
-    args = options.parser().parse_args(argv)
-    key = args.key or os.environ.get(KEY_VARIABLE, "")
+    """Run the command, and exit with a short message if its options or its input are at fault.
+
+    Args:
+        argv: The words after `wmlib`. By default they are the process's own.
+    """
+    if argv is None:  # run as a program, so the process is ours to tune
+        _collect_less_garbage()
+        argv = sys.argv[1:]
+    args = parser().parse_args(argv)
     try:
-        _check_quoting(args, sys.argv if argv is None else argv)
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(
-                f"wmlib: warning: {message}", file=sys.stderr
-            )
-            for row in _rows(args, key):
-                print(json.dumps(row) + "\n", end="", flush=True)  # in one piece, so that no row is cut short
+        check_quoting(args, argv)
+        _print_rows(args)
     except KeyboardInterrupt:
         print("wmlib: interrupted; the rows so far are complete", file=sys.stderr)
         sys.exit(INTERRUPTED)
     except BrokenPipeError:  # the reader, such as head, has all that it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would flush again at exit
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(nowhere, sys.stdout.fileno())  # or Python would flush to the pipe again at exit
         sys.exit(PIPE_CLOSED)
     except UnicodeDecodeError:
         sys.exit("wmlib: error: standard input is not UTF-8 text")
     except (ValueError, OSError) as error:
-        sys.exit(f"wmlib: error: {_hidden(error, key)}")
+        sys.exit(f"wmlib: error: {hide_key(str(error), typed_key(args))}")

@@ -6,97 +6,134 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import wmlib
-from wmlib.cli import options
+from wmlib.cli.options import message_keyword
+from wmlib.cli.secret import required_key, typed_key
 from wmlib.models.tokenizer import GPT2
+lazy from wmlib.models.causal import load_model
+lazy from wmlib.results import Detection
 lazy from wmlib.sampling import Sampling, encode_prompts
-lazy from wmlib.schemes.base import quietly
+lazy from wmlib.schemes.base import Scheme, quietly
 lazy from wmlib.schemes.reading import LEAST_SPARE
 
-type Row = dict[str, Any]
+type Row = dict[str, Any]  # one line of output
 PATIENCE = 0.25  # seconds for which finished verdicts may wait for others, since a batch is quicker
 
 
-def _verdict(hit: wmlib.Detection) -> Row:
-    """Messages are written in hexadecimal, because many JSON readers round large numbers."""
+def _verdict(hit: Detection) -> Row:
+    """A detection as a row. Messages are in hexadecimal, because many JSON readers round large numbers."""
     row = hit.as_dict()
     if hit.best_guess is not None:
-        row |= {name: hex(row[name]) for name in ("best_guess", "message") if row[name] is not None}
+        row["best_guess"] = hex(hit.best_guess)
+        row["message"] = None if hit.message is None else hex(hit.message)
         row["message_text"] = hit.as_text()
     if "passages" in row:
-        row["passages"] = [
-            {n: v for n, v in _verdict(one).items() if n != "passages"} for one in row["passages"]
-        ]
+        row["passages"] = [_verdict(passage) for passage in row["passages"]]
+        for passage_row in row["passages"]:
+            passage_row.pop("passages", None)  # a passage has none of its own
     return row
 
 
 def _growing_batches(texts: list[str]) -> Iterator[list[str]]:
     """Runs of texts, which hold more characters for as long as the work on each is quick."""
-    start, room = 0, 0
+    start = 0
+    room = 0  # characters; a batch takes one text even if that does not fit
     while start < len(texts):
-        end, size = start + 1, len(texts[start])
+        end = start + 1
+        size = len(texts[start])
         while end < len(texts) and size + len(texts[end]) <= room:
-            end, size = end + 1, size + len(texts[end])
+            size += len(texts[end])
+            end += 1
+
         began = time.monotonic()
-        yield texts[start:end]
-        start, room = end, 2 * size if time.monotonic() - began < PATIENCE else size // 2
+        yield texts[start:end]  # the caller works on the batch before it asks for the next
+        was_quick = time.monotonic() - began < PATIENCE
+        room = 2 * size if was_quick else size // 2
+        start = end
 
 
-def _read(args: argparse.Namespace, mark: wmlib.Scheme, texts: list[str]) -> Iterator[Row]:
-    claim = options.message(args, mark)
+def _read(args: argparse.Namespace, mark: Scheme, texts: list[str]) -> Iterator[Row]:
+    """The commands `detect` and `locate`."""
+    claim = message_keyword(args, mark)
+    key_had_line_end = typed_key(args) != required_key(args)
 
-    def read(reader: wmlib.Scheme, some: list[str]) -> list[Any]:
-        return reader.locate(some) if args.command == "locate" else reader.detect(some, **claim)
+    def read(reader: Scheme, batch: list[str]) -> list[Any]:
+        return reader.locate(batch) if args.command == "locate" else reader.detect(batch, **claim)
 
     for batch in _growing_batches(texts):
         for text, hit in zip(batch, read(mark, batch)):
-            if args.key_as_typed and not hit.detected:  # a stored text may have been marked with the line end
-                (other,) = read(mark.with_key(args.key_as_typed), [text])
-                hit = paid if (paid := other.paying(1 / LEAST_SPARE, mark.alpha)).detected else hit
+            if key_had_line_end and not hit.detected:
+                # A stored text may have been marked with the line end as part of its key. That is a second
+                # chance of a false alarm, so it gets only the small share of alpha that is kept spare.
+                (second_try,) = read(mark.with_key(typed_key(args)), [text])
+                second_try = second_try.paying(1 / LEAST_SPARE, mark.alpha)
+                if second_try.detected:
+                    hit = second_try
             yield _verdict(hit)
 
 
-def _seed(args: argparse.Namespace, start: int) -> int | None:
-    """Each batch has its own random numbers."""
-    return None if args.seed is None else args.seed ^ start << 32
+def _batch_seed(seed: int | None, start: int) -> int | None:
+    """The seed for the batch that begins at text number `start`, so that each has its own random numbers."""
+    return None if seed is None else seed ^ (start << 32)
 
 
-def _warning_once(rows: Iterator[Row]) -> Iterator[Row]:
-    """The rows, with one warning at the end if not one text came out marked."""
+def _rewrite(args: argparse.Namespace, mark: Any, texts: list[str]) -> Iterator[Row]:
+    """The command `rewrite`."""
+    if not hasattr(mark, "rewrite"):
+        raise ValueError(f"{mark.name} marks text only as a model writes it: use --scheme waterfall")
+    message = message_keyword(args, mark)
+    for number, text in enumerate(texts):
+        (rewrite,) = mark.rewrite(text, seed=_batch_seed(args.seed, number), **message)
+        yield {
+            "text": rewrite.text,
+            "passages": rewrite.passages,
+            "unchanged": rewrite.unchanged,
+            "problem": rewrite.problem,
+        }
+
+
+def _generate(args: argparse.Namespace, mark: Scheme, prompts: list[str]) -> Iterator[Row]:
+    """The command `generate`."""
+    message = message_keyword(args, mark)
+    # A scheme that rewrites marks the finished text, so any model may write it, and its cost in nats is unknown.
+    rewrites = hasattr(mark, "rewrite")
+    model_name = (args.model or GPT2) if rewrites else mark.tokenizer.name
+    lm = load_model(model_name)
+    encode_prompts(lm, prompts, args.new_tokens)  # refuses a long prompt before any work
+
+    for start in range(0, len(prompts), Sampling.batch_size):
+        generations = mark.generate(
+            lm,
+            prompts[start : start + Sampling.batch_size],
+            seed=_batch_seed(args.seed, start),
+            new_tokens=args.new_tokens,
+            temperature=args.temperature,
+            top_k=args.top_k,
+            **message,
+        )
+        for generation in generations:
+            yield {
+                "prompt": generation.prompt,
+                "text": generation.text,
+                "kl": None if rewrites else round(generation.kl, 3),
+                "problem": generation.problem,
+            }
+
+
+def _mark(args: argparse.Namespace, mark: Scheme, texts: list[str]) -> Iterator[Row]:
+    """Generate or rewrite. Each row names its own problem, so there is one warning, and only if all have one."""
+    command = _generate if args.command == "generate" else _rewrite
     problems = []
     with quietly():
-        for row in rows:
+        for row in command(args, mark, texts):
             problems.append(row["problem"])
             yield row
     if all(problems):
         warnings.warn(f"no text came out marked. The first: {problems[0]}", stacklevel=1)
 
 
-def _rewrite(args: argparse.Namespace, mark: Any, texts: list[str]) -> Iterator[Row]:
-    if not hasattr(mark, "rewrite"):
-        raise ValueError(f"{mark.name} marks text only as a model writes it: use --scheme waterfall")
-    message = options.message(args, mark)
-    for number, text in enumerate(texts):
-        (one,) = mark.rewrite(text, seed=_seed(args, number), **message)
-        yield {name: vars(one)[name] for name in ("text", "passages", "unchanged", "problem")}
-
-
-def _generate(args: argparse.Namespace, mark: wmlib.Scheme, prompts: list[str]) -> Iterator[Row]:
-    settings = {name: vars(args)[name] for name in ("new_tokens", "temperature", "top_k")}
-    settings |= options.message(args, mark)
-    rewrites = hasattr(mark, "rewrite")  # then any model may write, and the cost is unknown
-    lm = wmlib.load_model((args.model or GPT2) if rewrites else mark.tokenizer.name)
-    encode_prompts(lm, prompts, args.new_tokens)  # refuses a long prompt before any work
-    for start in range(0, len(prompts), Sampling.batch_size):
-        batch = prompts[start : start + Sampling.batch_size]
-        for one in mark.generate(lm, batch, seed=_seed(args, start), **settings):
-            kl = None if rewrites else round(one.kl, 3)
-            yield {"prompt": one.prompt, "text": one.text, "kl": kl, "problem": one.problem}
-
-
-COMMANDS: dict[str, Callable[[argparse.Namespace, Any, list[str]], Iterator[Row]]] = {
+COMMANDS: dict[str, Callable[[argparse.Namespace, Scheme, list[str]], Iterator[Row]]] = {
+    "generate": _mark,
+    "rewrite": _mark,
     "detect": _read,
     "locate": _read,
-    "rewrite": lambda *given: _warning_once(_rewrite(*given)),
-    "generate": lambda *given: _warning_once(_generate(*given)),
 }

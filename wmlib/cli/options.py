@@ -2,31 +2,22 @@
 
 import argparse
 import json
-import re
-from typing import Any, NoReturn
+from typing import Any
 
-import wmlib
-
-KEY_VARIABLE = "WMLIB_KEY"
-
-
-class _Discreet(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        """A word that is out of place may be the key, so only options are named."""
-        if message.startswith("unrecognized arguments"):
-            options = re.findall(r"(?<= )--?[a-z][\w-]*", message)
-            advice = " ".join(options) or "put the files together, and quote any spaces"
-            message = f"unrecognized arguments: {advice}"
-        super().error(re.sub(r"(invalid choice|invalid \w+ value): .*?(?= \(choose from|$)", r"\1", message))
+from wmlib.cli.inputs import STANDARD_INPUT
+from wmlib.cli.secret import KEY_VARIABLE, DiscreetParser
+lazy from wmlib.schemes.base import Scheme
+lazy from wmlib.schemes.catalogue import load_scheme, scheme
 
 
-def parser() -> argparse.ArgumentParser:
-    shared = _Discreet(add_help=False)
+def _shared_options() -> DiscreetParser:
+    """The options that every command has."""
+    shared = DiscreetParser(add_help=False)
     add = shared.add_argument
     add(
         "files",
         nargs="*",
-        default=["-"],
+        default=[STANDARD_INPUT],
         metavar="FILE",
         help=".txt, .json, .jsonl or .csv (default: standard input)",
     )
@@ -50,26 +41,39 @@ def parser() -> argparse.ArgumentParser:
         help="the input's format, if its name does not tell",
     )
     add("--column", help="the field to read from JSON or CSV (default: prompt for generate, else text)")
+    return shared
 
-    whole = _Discreet(prog="wmlib", description="Watermark language-model text, and detect it.")
+
+def parser() -> argparse.ArgumentParser:
+    """The parser of the whole command line."""
+    whole = DiscreetParser(prog="wmlib", description="Watermark language-model text, and detect it.")
     commands = whole.add_subparsers(dest="command", required=True)
-    about = "continue prompts with marked text; a .txt file holds one prompt a line"
-    add = commands.add_parser("generate", parents=[shared], help=about, description=about).add_argument
-    add("--new-tokens", type=int, default=200, help="the most tokens to write (default: 200)")
-    add("--temperature", type=float, default=1.0)
-    add("--top-k", type=int, default=50)
-    add("--seed", type=int, help="the same seed gives the same texts")
-    about = "reword existing texts so that they carry the mark; a .txt file is one text"
-    add = commands.add_parser("rewrite", parents=[shared], help=about, description=about).add_argument
-    add("--seed", type=int, help="the same seed gives the same texts")
-    about = "test texts for the mark; a .txt file is one text"
-    commands.add_parser("detect", parents=[shared], help=about, description=about)
-    about = "find the marked passages in long texts, each with its own message"
-    commands.add_parser("locate", parents=[shared], help=about, description=about)
+    shared = _shared_options()
+
+    def add_command(name: str, about: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, parents=[shared], help=about, description=about)
+
+    generate = add_command(
+        "generate", "continue prompts with marked text; a .txt file holds one prompt a line"
+    )
+    rewrite = add_command(
+        "rewrite", "reword existing texts so that they carry the mark; a .txt file is one text"
+    )
+    add_command("detect", "test texts for the mark; a .txt file is one text")
+    add_command("locate", "find the marked passages in long texts, each with its own message")
+
+    generate.add_argument(
+        "--new-tokens", type=int, default=200, help="the most tokens to write (default: 200)"
+    )
+    generate.add_argument("--temperature", type=float, default=1.0)
+    generate.add_argument("--top-k", type=int, default=50)
+    for command in (generate, rewrite):
+        command.add_argument("--seed", type=int, help="the same seed gives the same texts")
     return whole
 
 
 def _setting(assignment: str) -> tuple[str, Any]:
+    """The name and the value in NAME=VALUE. The value is read as JSON if it can be, and is otherwise a string."""
     name, equals, value = assignment.partition("=")
     if not equals or name in ("key", "name"):
         raise ValueError(
@@ -81,36 +85,59 @@ def _setting(assignment: str) -> tuple[str, Any]:
         return name, value
 
 
-def scheme(args: argparse.Namespace, key: str) -> wmlib.Scheme:
+def chosen_scheme(args: argparse.Namespace, key: str) -> Scheme:
+    """The scheme that the options describe.
+
+    Args:
+        args: The parsed command line.
+        key: The secret key.
+    """
     if args.settings:
         if args.scheme or args.set or args.alpha is not None:
             raise ValueError(
                 "--settings already says what --scheme, --set and --alpha would: use one or the other"
             )
-        return wmlib.load_scheme(args.settings, key, tokenizer=args.model)
-    given: dict[str, Any] = {"tokenizer": args.model, "alpha": args.alpha}
-    settings = dict(map(_setting, args.set)) | {
-        name: value for name, value in given.items() if value is not None
-    }
-    return wmlib.scheme(
-        args.scheme or ("waterfall" if args.command == "rewrite" else "guided"), key, **settings
-    )
+        return load_scheme(args.settings, key, tokenizer=args.model)
+
+    settings = dict(_setting(assignment) for assignment in args.set)
+    if args.model is not None:
+        settings["tokenizer"] = args.model
+    if args.alpha is not None:
+        settings["alpha"] = args.alpha
+    usual_name = "waterfall" if args.command == "rewrite" else "guided"
+    return scheme(args.scheme or usual_name, key, **settings)
 
 
-def message(args: argparse.Namespace, mark: wmlib.Scheme) -> dict[str, Any]:
-    """The keyword for a message, if one was given."""
-    given, carries = [m for m in (args.message, args.message_text) if m is not None], hasattr(mark, "bits")
-    if given and not carries:
+def _number(message: str) -> int:
+    """The value of --message, which is decimal, or hexadecimal after 0x."""
+    base = 16 if message.lower().startswith("0x") else 10
+    try:
+        return int(message, base)
+    except ValueError:
+        raise ValueError(
+            f"--message takes a number, not {message!r}: for a string use --message-text"
+        ) from None
+
+
+def message_keyword(args: argparse.Namespace, mark: Scheme) -> dict[str, Any]:
+    """The keyword argument `message` for the scheme's methods, or no argument if no message was given.
+
+    Args:
+        args: The parsed command line.
+        mark: The scheme. One that carries a message needs it to mark a text, and may have it to test a claim.
+    """
+    given = [message for message in (args.message, args.message_text) if message is not None]
+    carries_message = hasattr(mark, "bits")
+    needs_message = carries_message and args.command in ("generate", "rewrite")
+    if given and not carries_message:
         raise ValueError(f"{mark.name} carries no message: use a scheme that does, such as --scheme trellis")
     if given and args.command == "locate":
         raise ValueError("locate reads each passage's own message: to test a claim, use detect")
-    if len(given) > 1 or (carries and not given and args.command in ("generate", "rewrite")):
+    if len(given) > 1 or (needs_message and not given):
         raise ValueError(f"{mark.name} carries a message: give either --message or --message-text")
-    if args.message is None:
-        return {"message": args.message_text} if given else {}
-    try:
-        return {"message": int(args.message, 16 if args.message.lower().startswith("0x") else 10)}
-    except ValueError:
-        raise ValueError(
-            f"--message takes a number, not {args.message!r}: for a string use --message-text"
-        ) from None
+
+    if args.message is not None:
+        return {"message": _number(args.message)}
+    if args.message_text is not None:
+        return {"message": args.message_text}
+    return {}
