@@ -6,38 +6,27 @@ python -m experiments.benchmark.scale     time and memory of detection, as the i
 """
 
 import random
+import subprocess
 import sysconfig
-import time
-from collections.abc import Callable
-from functools import cache, wraps
+from collections.abc import Sequence
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
+from experiments.timing import timed
 from wmlib.corpora import python_docs
 
 WMLIB = Path(sysconfig.get_path("scripts")) / "wmlib"  # the command
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+def process_seconds(command: Sequence[str | Path], stdin: str) -> float:
+    """The seconds that a new process takes, from its start to its exit.
 
-
-def with_model_time(work: Callable[[], object], model: Any) -> dict[str, float]:
-    """The seconds that `work` takes, and those of them that are spent outside the model's forward pass."""
-    forward, inside = model.forward, []
-
-    @wraps(forward)
-    def timed(*args: Any, **kwargs: Any) -> Any:
-        start, output = time.perf_counter(), forward(*args, **kwargs)
-        inside.append(time.perf_counter() - start)
-        return output
-
-    with mock.patch.object(model, "forward", timed):
-        total = seconds(work)
-    return {"seconds": total, "outside_model": total - sum(inside)}
+    Args:
+        command: The program and its arguments.
+        stdin: The text to pipe in.
+    """
+    run = partial(subprocess.run, command, input=stdin.encode(), capture_output=True, check=True)
+    return timed(run)["seconds"]
 
 
 @cache
@@ -46,5 +35,10 @@ def _words() -> list[str]:
 
 
 def shuffled_text(words: int, seed: int = 0) -> str:
-    """Words drawn from Python's manual: as long as needed, with few repeats that a detector would skip."""
+    """Words drawn from Python's manual: as long as needed, with few repeats that a detector would skip.
+
+    Args:
+        words: How many to draw.
+        seed: The same seed gives the same text.
+    """
     return " ".join(random.Random(seed).choices(_words(), k=words))

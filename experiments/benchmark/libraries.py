@@ -1,6 +1,7 @@
 """Each library's watermarks behind one interface, at like settings, by the quickest route that it offers.
 
-A library is imported only when it is built, so that a fresh process pays for that one alone.
+A library is imported only when it is built, so that a fresh process pays for that one alone. Each
+builder takes the name that the scheme has in wmlib, and returns an `Entrant`.
 """
 
 import contextlib
@@ -15,13 +16,25 @@ import torch
 from wmlib.models.causal import best_dtype
 from wmlib.models.tokenizer import GPT2
 
-KEY, TOP_K, LAYERS = 15485863, 50, 30
-CONTEXTS = {"greenlist": 1, "gumbel": 4, "synthid": 4, "waterfall": 1}
+KEY = 15485863
+TOP_K = 50
+LAYERS = 30  # of SynthID's tournament
+GREEN_FRACTION = 0.25
+CONTEXTS = {"greenlist": 1, "gumbel": 4, "synthid": 4, "waterfall": 1}  # tokens that seed each step
 
 
 class Entrant(NamedTuple):
+    """One library's form of one scheme."""
+
     write: Callable[[Any, list[str], int], object]  # given the model, prompts, and a number of new tokens
-    detect: Callable[[list[str]], object]
+    detect: Callable[[list[str]], object]  # given texts
+
+
+class Library(NamedTuple):
+    """A library in the benchmark."""
+
+    build: Callable[[str], Entrant]  # given a scheme's name
+    schemes: list[str]  # those that it shares with another library
 
 
 def stock_model() -> Any:
@@ -29,13 +42,15 @@ def stock_model() -> Any:
     from transformers import AutoModelForCausalLM
 
     model = AutoModelForCausalLM.from_pretrained(GPT2, dtype=best_dtype(torch.device("cpu")))
-    model.config.eos_token_id = model.generation_config.eos_token_id = None
-    model.config.pad_token_id = model.generation_config.pad_token_id = tokenizer().pad_token_id
+    for config in (model.config, model.generation_config):
+        config.eos_token_id = None
+        config.pad_token_id = tokenizer().pad_token_id
     return model
 
 
 @cache
 def tokenizer() -> Any:
+    """GPT-2's tokenizer as transformers loads it, set up for batches and for long texts."""
     from transformers import AutoTokenizer
 
     return AutoTokenizer.from_pretrained(
@@ -44,38 +59,44 @@ def tokenizer() -> Any:
 
 
 def sampling(tokens: int) -> dict[str, Any]:
+    """The options with which transformers samples exactly so many new tokens."""
     return {"do_sample": True, "top_k": TOP_K, "min_new_tokens": tokens, "max_new_tokens": tokens}
 
 
 def ours(scheme: str) -> Entrant:
+    """wmlib. Its Waterfall only steers GPT-2's sampling here, with no paraphrase, as the peer's does."""
     import wmlib
     from wmlib.schemes.rewriting.paraphrasing import Passage
 
-    options = {"stop_at_eos": False, "seed": 0}
-    settings = {"context": CONTEXTS[scheme]} if scheme in CONTEXTS else {}
-    if scheme != "waterfall":
-        mark = wmlib.scheme(scheme, KEY, **settings)
-        return Entrant(
-            lambda lm, prompts, n: mark.generate(lm, prompts, new_tokens=n, **options), mark.detect
-        )
-    mark = wmlib.scheme(scheme, KEY, model=GPT2, leash=False, **settings)
+    settings: dict[str, Any] = {}
+    if scheme in CONTEXTS:
+        settings["context"] = CONTEXTS[scheme]
+    if scheme == "waterfall":
+        settings.update(model=GPT2, leash=False)
+    mark = wmlib.scheme(scheme, KEY, **settings)
 
     def steer(writer: Any) -> None:
-        mark.steer(writer, [Passage("", 1, 0, mark.steered(""))] * len(writer.probs))
+        passage = Passage("", 1, 0, mark.steered(""))
+        mark.steer(writer, [passage] * len(writer.probs))
 
-    return Entrant(
-        lambda lm, prompts, n: wmlib.generate(lm, prompts, new_tokens=n, embed=steer, **options), mark.detect
-    )
+    def write(lm: Any, prompts: list[str], tokens: int) -> list[Any]:
+        options = {"new_tokens": tokens, "stop_at_eos": False, "seed": 0}
+        if scheme == "waterfall":
+            return wmlib.generate(lm, prompts, embed=steer, **options)
+        return mark.generate(lm, prompts, **options)
+
+    return Entrant(write, mark.detect)
 
 
 def transformers(scheme: str) -> Entrant:
+    """The two watermarks that are built into transformers."""
     import transformers as hf
 
     def encode(texts: list[str]) -> Any:
         return tokenizer()(texts, return_tensors="pt", padding=True)
 
-    def write(model: Any, prompts: list[str], n: int) -> list[str]:
-        written = model.generate(**encode(prompts), **sampling(n), watermarking_config=config)
+    def write(model: Any, prompts: list[str], tokens: int) -> list[str]:
+        written = model.generate(**encode(prompts), **sampling(tokens), watermarking_config=config)
         return tokenizer().batch_decode(written)
 
     if scheme == "greenlist":
@@ -90,46 +111,51 @@ def transformers(scheme: str) -> Entrant:
         batch = encode(texts)
         counted = processor.compute_context_repetition_mask(batch.input_ids)
         counted = counted * batch.attention_mask[:, : -CONTEXTS[scheme]]
-        return (processor.compute_g_values(batch.input_ids).float().mean(2) * counted).sum(1) / counted.sum(1)
+        scores = processor.compute_g_values(batch.input_ids).float().mean(2)  # (B, T), over the layers
+        return (scores * counted).sum(1) / counted.sum(1)
 
     return Entrant(write, mean_score)
 
 
 def markllm(scheme: str) -> Entrant:
-    """It takes one text at a time. Its KTH detector gets one random key, where p = 0.001 would take 999."""
+    """MarkLLM, which takes one text at a time."""
     from markllm.utils.transformers_config import TransformersConfig
     from markllm.watermark.auto_watermark import AutoWatermark
 
     name = {"greenlist": "KGW", "gumbel": "EXP", "kth": "EXPEdit"}[scheme]
     mark = AutoWatermark.load(name, None, TransformersConfig(None, tokenizer(), device="cpu"))
     config = mark.config
-    config.gamma, config.n_runs = 0.25, 1
+    config.gamma = GREEN_FRACTION
+    config.n_runs = 1  # random keys for its KTH detector, where p = 0.001 would take 999
     config.top_k = 0 if scheme == "gumbel" else TOP_K  # its EXP fails with any other
 
-    def write(model: Any, prompts: list[str], n: int) -> list[str]:
-        config.generation_model, config.sequence_length, config.gen_kwargs = model, n, sampling(n)
-        return [*map(mark.generate_watermarked_text, prompts)]
+    def write(model: Any, prompts: list[str], tokens: int) -> list[str]:
+        config.generation_model = model
+        config.sequence_length = tokens
+        config.gen_kwargs = sampling(tokens)
+        return [mark.generate_watermarked_text(prompt) for prompt in prompts]
 
     def detect(texts: list[str]) -> list[Any]:
         with contextlib.redirect_stdout(io.StringIO()):
-            return [*map(mark.detect_watermark, texts)]
+            return [mark.detect_watermark(text) for text in texts]
 
     return Entrant(write, detect)
 
 
 def textseal(scheme: str) -> Entrant:
-    """It has no top-k. Where its training code has a quicker scorer than its detector, that one is used."""
+    """TextSeal, which has no top-k. Where its training code scores faster than its detector, that is used."""
     from textseal.common.watermark.core import WatermarkConfig, score_tokens
     from textseal.posthoc.detector import build_detector
     from textseal.posthoc.generator import build_generator
 
-    kind = {"gumbel": "gumbelmax"}.get(scheme, scheme)
-    method, gamma = "uniform" if scheme == "gumbel" else "binary", 0.25 if scheme == "greenlist" else 0.5
+    kind = "gumbelmax" if scheme == "gumbel" else scheme
+    method = "uniform" if scheme == "gumbel" else "binary"
+    gamma = GREEN_FRACTION if scheme == "greenlist" else 0.5
     config = WatermarkConfig(KEY, CONTEXTS.get(scheme, 1), kind, method, gamma, depth=LAYERS)
 
-    def write(model: Any, prompts: list[str], n: int) -> list[str]:
+    def write(model: Any, prompts: list[str], tokens: int) -> list[str]:
         with contextlib.redirect_stdout(io.StringIO()):
-            return build_generator(model, tokenizer(), config).generate(prompts, n, temperature=1.0)
+            return build_generator(model, tokenizer(), config).generate(prompts, tokens, temperature=1.0)
 
     def detect(texts: list[str]) -> list[float]:
         detector = build_detector(tokenizer(), config)
@@ -143,23 +169,24 @@ def textseal(scheme: str) -> Entrant:
 
 
 def waterfall(scheme: str) -> Entrant:
+    """Waterfall's own package, which has only that scheme."""
     from waterfall.WatermarkerBase import Watermarker, additional_generation_config
 
     mark = Watermarker(tokenizer(), id=KEY)
 
-    def write(model: Any, prompts: list[str], n: int) -> list[str]:
+    def write(model: Any, prompts: list[str], tokens: int) -> list[str]:
         mark.model = model
         mark.set_id(KEY)  # forgets the permutations of earlier rounds, which wrote from the same prompts
         with mock.patch.dict(additional_generation_config, clear=True):  # or it will only search beams
-            return mark.generate(prompts, num_beams=1, num_beam_groups=1, **sampling(n))
+            return mark.generate(prompts, num_beams=1, num_beam_groups=1, **sampling(tokens))
 
     return Entrant(write, lambda texts: mark.verify(texts, return_extracted_k_p=True))
 
 
-LIBRARIES: dict[str, tuple[Callable[[str], Entrant], list[str]]] = {
-    "wmlib": (ours, ["greenlist", "gumbel", "synthid", "kth", "waterfall"]),
-    "transformers": (transformers, ["greenlist", "synthid"]),
-    "markllm": (markllm, ["greenlist", "gumbel", "kth"]),
-    "textseal": (textseal, ["greenlist", "gumbel", "synthid"]),
-    "waterfall": (waterfall, ["waterfall"]),
+LIBRARIES = {
+    "wmlib": Library(ours, ["greenlist", "gumbel", "synthid", "kth", "waterfall"]),
+    "transformers": Library(transformers, ["greenlist", "synthid"]),
+    "markllm": Library(markllm, ["greenlist", "gumbel", "kth"]),
+    "textseal": Library(textseal, ["greenlist", "gumbel", "synthid"]),
+    "waterfall": Library(waterfall, ["waterfall"]),
 }
