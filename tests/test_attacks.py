@@ -2,11 +2,13 @@ from collections import Counter
 from functools import partial
 
 import pytest
+import torch
 
 import wmlib
 from wmlib.corpora import python_docs
 from wmlib.evaluation import attacks
 from wmlib.evaluation.attacks import share_changed
+from wmlib.text.canonical import canonical
 from wmlib.text.splitting import sentences, words
 
 NUMBERS = " " + " ".join(map(str, range(100)))
@@ -36,9 +38,8 @@ def test_odd_texts_are_accepted_and_rate_zero_changes_nothing(attack):
     assert attack(texts, 0) == texts
     for rate in (0.5, 1):
         edited = attack(texts, rate)
-        assert edited[:2] == texts[:2] and [text.changed for text in edited] == [
-            *map(share_changed, texts, edited)
-        ]
+        assert edited[:2] == texts[:2]
+        assert [text.changed for text in edited] == [share_changed(a, b) for a, b in zip(texts, edited)]
 
 
 @pytest.mark.parametrize("rate", [-0.1, 1.1, float("nan"), "0.5"])
@@ -61,9 +62,9 @@ def test_splitting_loses_nothing():
 
 
 def test_word_edits_change_exactly_their_share():
-    (deleted,), (inserted,), (cut,) = (
-        ATTACKS[n](NUMBERS, 0.3) for n in ("delete_words", "insert_words", "truncate")
-    )
+    (deleted,) = attacks.delete_words(NUMBERS, 0.3)
+    (inserted,) = attacks.insert_words(NUMBERS, 0.3)
+    (cut,) = attacks.truncate(NUMBERS, 0.3)
     assert deleted.changed == inserted.changed == cut.changed == 0.3
     assert sorted(map(int, deleted.split())) == [*map(int, deleted.split())] and len(deleted.split()) == 70
     assert not Counter(NUMBERS.split()) - Counter(inserted.split()) and len(inserted.split()) == 130
@@ -98,3 +99,44 @@ def test_a_replaced_word_is_always_another_one():
     (edited,) = attacks.replace_words(NUMBERS, 0.3)
     assert sum(a != b for a, b in zip(edited.split(), NUMBERS.split(), strict=True)) == 30
     assert attacks.replace_words("same same", 1) == ["same same"]
+
+
+def test_the_share_changed_by_hand():
+    assert share_changed("a b c d", " a\nb c d ") == 0
+    assert share_changed("a b c d", "a x c") == 2 / 4
+    assert share_changed("a", "a b c") == 2
+
+
+def test_each_text_has_a_random_stream_of_its_own():
+    first, second = attacks.delete_words([NUMBERS, NUMBERS], 0.5)
+    assert first != second
+
+
+def test_an_excerpt_may_come_from_either_end():
+    assert set(attacks.truncate([" a b c"] * 30, 1 / 3)) == {" a b", " b c"}
+
+
+def test_pasting_at_rate_one_leaves_only_the_human_text():
+    (text,) = attacks.copy_paste("marked words", 1, human=[" all too human"])
+    assert text.split() == ["all", "too", "human"]
+
+
+def test_disguises_touch_their_share_of_the_characters_and_the_detector_undoes_them():
+    text = " banana" * 400
+    (swapped,) = attacks.homoglyphs(text, 0.3)
+    (padded,) = attacks.invisible_characters(text, 0.3)
+    assert swapped.count("\N{CYRILLIC SMALL LETTER A}") / text.count("a") == pytest.approx(0.3, abs=0.04)
+    assert len(padded) / len(text) == pytest.approx(1.3, abs=0.03)
+    assert canonical(swapped) == canonical(padded) == canonical(text)
+
+
+def test_the_key_holder_deletes_the_word_with_most_score_in_it_and_in_the_two_tokens_after_it():
+    parts = words(" the old man and his dog went down to a river in search of some fish")  # a token each
+    for key in "abcdefgh":
+        mark = wmlib.scheme("gumbel", key)  # whose scores are continuous, so that no two words tie
+        (tokens,) = mark.tokenizer.encode(["".join(parts)])
+        scores, counted = mark.scores(torch.tensor(tokens))
+        excess = [score - mark.carrier.null.mean if counts else 0 for score, counts in zip(scores, counted)]
+        highest = max(range(len(parts)), key=lambda place: sum(excess[place : place + mark.context + 1]))
+        (edited,) = attacks.delete_highest("".join(parts), 1 / len(parts), mark=mark)
+        assert words(edited) == parts[:highest] + parts[highest + 1 :]

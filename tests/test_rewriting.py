@@ -2,8 +2,9 @@ from functools import partial
 
 import pytest
 
-from wmlib.evaluation.networks import network, similarity, transform
+from wmlib.evaluation.networks import similarity, transform
 from wmlib.evaluation.rewriting import _rewrite_sentences, back_translate, paraphrase, synonyms
+from wmlib.models.networks import network
 
 TEXT = " The council approved the plan on Tuesday, after a long debate about its cost.\n\nWork will begin in 2019."
 ATTACKS = {
@@ -43,6 +44,21 @@ def test_only_the_chosen_sentences_go_to_the_model_in_one_call():
     assert [sum(word.isupper() for word in text.split()) for text in edited] == [2, 1]
     assert [text.lower() for text in edited] == ["one. two. three. four.", "five.\nsix."]
     assert len(calls) == 1 and len(calls[0]) == 3
+
+
+def test_a_long_sentence_goes_in_pieces_and_one_with_no_rewrite_stays():
+    def count_words(batch):
+        return ["" if sentence == "Keep me." else str(len(sentence.split())) for sentence in batch]
+
+    assert _rewrite_sentences("Keep me." + " word" * 100, 1, 0, count_words) == ["Keep me. 80 20"]
+
+
+def test_synonyms_take_long_words_first_and_in_every_window():
+    before = ("it is a big house, " * 12).split()
+    after = synonyms(" ".join(before), 0.2)[0].split()
+    replaced = [(old, new) for old, new in zip(before, after, strict=True) if old != new]
+    assert [old for old, _ in replaced] == ["house,"] * 12
+    assert all(new.endswith(",") and not new.startswith("hous") for _, new in replaced)
 
 
 def test_our_greedy_decoding_is_that_of_transformers():

@@ -1,7 +1,7 @@
 """Attacks that run a model. They have the same form as those in `attacks`, and are built for English."""
 
 from collections.abc import Callable, Iterable
-from itertools import chain, groupby
+from itertools import batched, groupby
 
 import regex
 import torch
@@ -12,25 +12,37 @@ from wmlib._plumbing.checks import as_strings
 from wmlib.evaluation.attacks import Attacked, edit_each, pick
 from wmlib.evaluation.networks import transform
 from wmlib.models.causal import shared_model
-from wmlib.models.masked import DISTILROBERTA, masked_model
+from wmlib.models.masked import DISTILROBERTA, MaskedModel, masked_model
 from wmlib.models.networks import in_batches
 from wmlib.sampling import generate
 from wmlib.text.splitting import sentences, words
 
 LONGEST = 80  # words in a sentence that goes to a model; a longer one is cut into pieces
+_LATIN = regex.compile(r"\p{Latin}")
+
+PARAPHRASE_TEMPERATURE = 0.7
+SPARE_TOKENS = 8  # that a paraphrase may take beyond 1.5 times its original's
+_REQUEST = "Say this in other words: {}"
+_EXAMPLE = "The bridge, which opened in 1974, will close for repairs on Monday, officials said."
+_EXAMPLE_REPLY = "Officials announced that repairs will shut the bridge from Monday. It first opened in 1974."
+
 WINDOW = 24  # words that the masked model reads at a time
-_PLAIN_WORD = regex.compile(r"(?<=^\s{0,4})[a-z]{2,20}(?=\p{P}{0,3}$)")
-_EXAMPLE = (
-    "The bridge, which opened in 1974, will close for repairs on Monday, officials said.",
-    "Officials announced that repairs will shut the bridge from Monday. It first opened in 1974.",
-)
+WORD_CHARACTERS = 30  # of each word that it reads, so that a window always fits
+SLOTS_AT_A_TIME = 256  # whose logits over the whole vocabulary are held in memory
+RANKED = 40  # of its guesses for a slot are looked at,
+SHORTLIST = 10  # to find this many that are not forms of the word itself
+STEM_LETTERS = 4  # two words that start with the same so many letters count as forms of one
+SHORT_WORD = 3  # letters: words this short are mostly grammar, and are replaced last
+_PLAIN_WORD = regex.compile(r"(?<=^\s{0,4})[a-z]{2,20}(?=\p{P}{0,3}$)")  # in lower case, so no name or number
 
 
 def _pieces(text: str) -> list[str]:
-    parts = map(words, sentences(text))
-    return [
-        "".join(part[start : start + LONGEST]) for part in parts for start in range(0, len(part), LONGEST)
-    ]
+    """A text's sentences, with any that is longer than `LONGEST` words cut up."""
+    pieces = []
+    for sentence in sentences(text):
+        for piece in batched(words(sentence), LONGEST, strict=False):
+            pieces.append("".join(piece))
+    return pieces
 
 
 def _rewrite_sentences(
@@ -40,19 +52,31 @@ def _rewrite_sentences(
 
     A sentence stays as it is if it has no Latin letter, or if nothing comes back for it.
     """
-    texts, wanted, rewritten = as_strings("texts", texts), set(), dict[str, str]()
+    texts = as_strings("texts", texts)
+    wanted: set[str] = set()
+    rewritten: dict[str, str] = {}
+
+    def chosen(parts: list[str], rng: Generator) -> list[int]:
+        return [place for place in pick(len(parts), rate, rng) if _LATIN.search(parts[place])]
+
+    def collect(text: str, rng: Generator) -> str:
+        parts = _pieces(text)
+        wanted.update(parts[place].strip() for place in chosen(parts, rng))
+        return text
 
     def edit(text: str, rng: Generator) -> str:
         parts = _pieces(text)
-        for i in pick(len(parts), rate, rng):
-            if regex.search(r"\p{Latin}", sentence := parts[i].strip()):
-                wanted.add(sentence)
-                parts[i] = parts[i].replace(sentence, rewritten.get(sentence) or sentence)
+        for place in chosen(parts, rng):
+            sentence = parts[place].strip()
+            parts[place] = parts[place].replace(sentence, rewritten.get(sentence) or sentence)
         return "".join(parts)
 
-    edit_each(texts, rate, seed, edit)  # a dry run, to learn which sentences are wanted
+    # A model is far quicker on one large batch. So a first pass only collects the sentences, and a second,
+    # which has the same seed and so chooses the same ones, puts their rewrites in.
+    edit_each(texts, rate, seed, collect)
     if wanted:
-        rewritten |= zip(sorted(wanted), rewrite(sorted(wanted)))
+        originals = sorted(wanted)
+        rewritten.update(zip(originals, rewrite(originals)))
     return edit_each(texts, rate, seed, edit)
 
 
@@ -64,7 +88,15 @@ def back_translate(
     to_english: str = "google/flan-t5-base",
     seed: int = 0,
 ) -> list[Attacked]:
-    """Translate a share `rate` of the sentences into German and back, with two T5-style models."""
+    """Translate sentences into German and back.
+
+    Args:
+        texts: One text or several.
+        rate: The share of the sentences to translate.
+        to_german: A T5-style model for the way there.
+        to_english: A T5-style model for the way back.
+        seed: Decides which sentences.
+    """
 
     def round_trip(english: list[str]) -> list[str]:
         german = transform(to_german, [f"translate English to German: {sentence}" for sentence in english])
@@ -80,53 +112,99 @@ def paraphrase(
     model: str = "HuggingFaceTB/SmolLM2-360M-Instruct",
     seed: int = 0,
 ) -> list[Attacked]:
-    """Have an instruction model reword a share `rate` of the sentences. A small one often changes facts too."""
+    """Have an instruction model reword sentences. A small one often changes facts too.
 
-    def reword(originals: list[str]) -> list[str]:
-        lm, ask = shared_model(model), "Say this in other words: {}".format
+    Args:
+        texts: One text or several.
+        rate: The share of the sentences to reword.
+        model: A model with a chat template.
+        seed: Decides which sentences, and what the model samples.
+    """
 
-        def run(batch: list[str]) -> list[str]:
-            room = 8 + 3 * max(map(len, lm.tokenizer.encode(batch))) // 2
-            prompts = [lm.tokenizer.chat(ask(_EXAMPLE[0]), _EXAMPLE[1], ask(sentence)) for sentence in batch]
-            replies = generate(lm, prompts, new_tokens=room, temperature=0.7, seed=seed)
-            return [reply.text.strip().partition("\n")[0] for reply in replies]
+    def reword(batch: list[str]) -> list[str]:
+        lm = shared_model(model)
+        longest = max(len(tokens) for tokens in lm.tokenizer.encode(batch))
+        room = SPARE_TOKENS + 3 * longest // 2
+        example = [_REQUEST.format(_EXAMPLE), _EXAMPLE_REPLY]
+        prompts = [lm.tokenizer.chat(*example, _REQUEST.format(sentence)) for sentence in batch]
+        replies = generate(lm, prompts, new_tokens=room, temperature=PARAPHRASE_TEMPERATURE, seed=seed)
+        return [reply.text.strip().partition("\n")[0] for reply in replies]  # any more lines are chatter
 
-        return in_batches(run, originals)
-
-    return _rewrite_sentences(texts, rate, seed, reword)
+    return _rewrite_sentences(texts, rate, seed, lambda originals: in_batches(reword, originals))
 
 
-def _masked_states(parts: list[str], slots: list[int], model: str) -> Tensor:
-    """The model's state at each slot. It reads the words once whole and once masked, to keep to their meaning."""
-    masked_lm, tokenizer = masked_model(model).model, masked_model(model).tokenizer
-    plain = [p.replace("<", "").encode("ascii", "ignore").decode()[:30] for p in parts]  # no stray masks
-    masked = [
-        " " + tokenizer.mask_token + _PLAIN_WORD.split(p)[1] if i in slots else p for i, p in enumerate(plain)
-    ]
-    encoded = tokenizer("".join(plain), "".join(masked), truncation="only_first", return_tensors="pt")
-    return masked_lm.base_model(**encoded.to(masked_lm.device))[0][
-        encoded.input_ids == tokenizer.mask_token_id
-    ]
+def _readable(part: str) -> str:
+    """A word as the masked model reads it: short, in ASCII, and with no "<" to spell a stray mask token."""
+    plain = part.replace("<", "").encode("ascii", "ignore").decode()
+    return plain[:WORD_CHARACTERS]
+
+
+def _window_states(masked: MaskedModel, parts: list[str], slots: list[int]) -> Tensor:
+    """The model's state (slots, D) at each slot of one window of words."""
+    whole = [_readable(part) for part in parts]
+    blanked = whole.copy()
+    for slot in slots:
+        _, punctuation = _PLAIN_WORD.split(whole[slot])
+        blanked[slot] = " " + masked.tokenizer.mask_token + punctuation
+    # The model reads the words once whole and once masked, so that its guesses keep to their meaning.
+    encoded = masked.tokenizer("".join(whole), "".join(blanked), truncation="only_first", return_tensors="pt")
+    encoded = encoded.to(masked.model.device)
+    states = masked.model.base_model(**encoded)[0]  # (1, T, D)
+    return states[encoded.input_ids == masked.tokenizer.mask_token_id]
+
+
+def _guesses(masked: MaskedModel, parts: list[str], slots: list[int]) -> list[list[int]]:
+    """For each of the sorted `slots`, the model's best guesses in order, as places in `masked.words`."""
+    states = []
+    for window, its_slots in groupby(slots, lambda slot: slot // WINDOW):
+        start = window * WINDOW
+        within = [slot - start for slot in its_slots]
+        states.append(_window_states(masked, parts[start : start + WINDOW], within))
+    guesses = []
+    for some in torch.cat(states).split(SLOTS_AT_A_TIME):
+        logits = masked.model.lm_head(some)[:, masked.ids]  # (slots, whole words)
+        guesses += logits.topk(RANKED).indices.tolist()
+    return guesses
+
+
+def _nearest(masked: MaskedModel, word: str, guesses: list[int]) -> str:
+    """Of the best guesses that are no form of `word`, the nearest to it in embedding; failing any, `word`."""
+    stem = word[:STEM_LETTERS]
+    others = [guess for guess in guesses if masked.words[guess][:STEM_LETTERS] != stem]
+    shortlist = others[:SHORTLIST]
+    if not shortlist:
+        return word
+    embeddings = masked.model.get_input_embeddings().weight  # (V, D)
+    tokens = masked.tokenizer.encode(" " + word, add_special_tokens=False)
+    original = embeddings[tokens].mean(0)  # (D,)
+    cosines = torch.cosine_similarity(embeddings[masked.ids[shortlist]], original)
+    return masked.words[shortlist[int(cosines.argmax())]]
 
 
 @torch.no_grad()
-def _substitute(parts: list[str], slots: list[int], model: str) -> list[str]:
-    """The words `parts` with a substitute at each slot: of the model's ten best, the nearest in embedding."""
-    masked = masked_model(model)
-    masked_lm, tokenizer, names, ids = masked.model, masked.tokenizer, masked.words, masked.ids
-    table, parts = masked_lm.get_input_embeddings().weight, parts.copy()
-    windows = ((n * WINDOW, [*group]) for n, group in groupby(slots, lambda slot: slot // WINDOW))
-    states = [
-        _masked_states(parts[at : at + WINDOW], [i - at for i in group], model) for at, group in windows
-    ]
-    best = (masked_lm.lm_head(some)[:, ids].topk(40).indices for some in torch.cat(states).split(256))
-    for slot, ranked in zip(slots, chain.from_iterable(some.tolist() for some in best), strict=True):
+def _substitute(masked: MaskedModel, parts: list[str], slots: list[int]) -> list[str]:
+    """The words `parts`, with a near-synonym at each of the sorted `slots`."""
+    edited = parts.copy()
+    for slot, guesses in zip(slots, _guesses(masked, parts, slots), strict=True):
         (word,) = _PLAIN_WORD.findall(parts[slot])
-        if guesses := [i for i in ranked if names[i][:4] != word[:4]][:10]:
-            original = table[tokenizer.encode(" " + word, add_special_tokens=False)].mean(0)
-            nearest = guesses[int(torch.cosine_similarity(table[ids[guesses]], original).argmax())]
-            parts[slot] = _PLAIN_WORD.sub(names[nearest], parts[slot])
-    return parts
+        edited[slot] = _PLAIN_WORD.sub(_nearest(masked, word, guesses), parts[slot])
+    return edited
+
+
+def _choose_slots(parts: list[str], rate: float, rng: Generator) -> list[int]:
+    """The sorted places of the plain words to replace: long ones at random, then short ones if need be."""
+    long_words = []
+    short_words = []
+    for place in rng.permutation(len(parts)).tolist():
+        match = _PLAIN_WORD.search(parts[place])
+        if match is None:
+            continue
+        if len(match[0]) > SHORT_WORD:
+            long_words.append(place)
+        else:
+            short_words.append(place)
+    count = round(rate * len(parts))
+    return sorted((long_words + short_words)[:count])
 
 
 def synonyms(
@@ -136,17 +214,23 @@ def synonyms(
     model: str = DISTILROBERTA,
     seed: int = 0,
 ) -> list[Attacked]:
-    """Replace a share `rate` of the words by a masked model's near-synonyms, which can be antonyms at times.
+    """Replace words by a masked model's near-synonyms, which can be antonyms at times.
 
-    Words of four letters or more go first. Names and numbers stay, so a high rate may not be reached.
+    Of the model's ten best guesses for a word, the one nearest to it in embedding takes its place.
+
+    Args:
+        texts: One text or several.
+        rate: The share of the words to replace. Those of four letters or more go first. Names and numbers
+            stay, so a high rate may not be reached.
+        model: A masked model of RoBERTa's family.
+        seed: Decides which words.
     """
 
     def edit(text: str, rng: Generator) -> str:
         parts = words(text)
-        found = {
-            int(i): match[0] for i in rng.permutation(len(parts)) if (match := _PLAIN_WORD.search(parts[i]))
-        }
-        chosen = sorted(found, key=lambda i: len(found[i]) < 4)[: round(rate * len(parts))]
-        return "".join(_substitute(parts, sorted(chosen), model)) if chosen else text
+        slots = _choose_slots(parts, rate, rng)
+        if not slots:
+            return text
+        return "".join(_substitute(masked_model(model), parts, slots))
 
     return edit_each(texts, rate, seed, edit)
