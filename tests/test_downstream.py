@@ -35,6 +35,7 @@ def test_sentiment_is_read_from_the_continuation():
     assert sentiment(["A wonderful film.", "A dull, lifeless mess."]) == [1, 0]
     task = Sentiment([{"sentence": "a joy .", "label": 1}, {"sentence": "a bore .", "label": 0}])
     assert task(written(task, " I loved it."))["accuracy"] == [1, 0]
+    assert task(written(task, ""))["accuracy_with_source"] == [1, 1]
 
 
 def test_a_task_runs_through_the_harness(tiny):

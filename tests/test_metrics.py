@@ -2,7 +2,19 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from wmlib.evaluation.metrics import above_alpha, auroc, bit_accuracy, match_rate, mean, rate, tpr_at_fpr
+from wmlib.evaluation.metrics import (
+    above_alpha,
+    auroc,
+    bit_accuracy,
+    match_rate,
+    mean,
+    rate,
+    resampled,
+    resampling,
+    right_bits,
+    share_of_bits,
+    tpr_at_fpr,
+)
 
 
 def test_intervals_by_hand():
@@ -34,3 +46,30 @@ def test_intervals_cover_the_truth():
     assert (
         np.mean([e.low <= power <= e.high for e in (tpr_at_fpr(*draw, 0.05) for draw in draws[:40])]) >= 0.85
     )
+
+
+def test_the_auroc_interval_by_hand():
+    # The marked texts beat 1 and 1/2 of the others, so the area is 3/4 and DeLong's variance 1/16 + 1/16.
+    # That is the variance of 1.5 trials, and Wilson's ends solve (3/4 - x)^2 = z^2 x (1 - x) / 1.5.
+    area, low, high, n = auroc([0.1, 0.3], [0.2, 0.4])
+    assert (area, n) == (0.75, 2)
+    assert low < area < high
+    for end in (low, high):
+        assert (area - end) ** 2 == pytest.approx(1.959964**2 * end * (1 - end) / 1.5)
+
+
+def test_the_true_positive_rate_counts_what_lies_strictly_under_the_calibrating_text():
+    unmarked = np.arange(1, 20) / 20  # a rate of 10% puts the threshold just under the second of these 19
+    assert tpr_at_fpr([0.01, 0.07, 0.1, 0.5], unmarked, 0.1).value == 0.5
+
+
+def test_bits_by_hand():
+    assert right_bits([0b1100, 0b1100, 0], [0b1100, 0b1010, 0b1111], 4) == [1, 0.5, 0]
+    assert share_of_bits([1, 0.5]) == (0.75, 0, 1, 2)
+
+
+def test_a_bootstrap_starts_with_the_sample_and_leaves_it_out_of_the_interval():
+    counts = resampling(5, 100)
+    assert counts.shape == (101, 5)
+    assert (counts[0] == 1).all() and (counts.sum(1) == 5).all()
+    assert resampled(np.array([500, *range(201)]), 7) == pytest.approx((500, 5, 195, 7))

@@ -1,11 +1,22 @@
+import math
+
 import pytest
 from rouge_score.rouge_scorer import RougeScorer
 
 import wmlib
 from wmlib.corpora import python_docs
 from wmlib.evaluation.networks import similarity
-from wmlib.evaluation.quality import ROUGES, StepwiseOverlap, bleu, diversity, overlap, rouge
-from wmlib.evaluation.rouges import prepared
+from wmlib.evaluation.quality import (
+    ROUGES,
+    ReferenceOverlap,
+    StepwiseOverlap,
+    bleu,
+    diversity,
+    overlap,
+    repetition,
+    rouge,
+)
+from wmlib.evaluation.rouges import prepared, variants
 from wmlib.evaluation.tuning import tune
 
 
@@ -26,10 +37,8 @@ def test_free_running_overlap_falls_far_below_stepwise_overlap(gpt2, prompts):
     marked = wmlib.scheme("greenlist", "k", delta=1.0, alpha=0.5).generate(gpt2, prompts[:6], **settings)
     twins, stepwise = wmlib.generate(gpt2, prompts[:6], **settings), StepwiseOverlap(gpt2.tokenizer)
     assert overlap(twins, twins)["rougeL"] == stepwise(twins)["rougeL_stepwise"] == [1] * 6
-    assert (
-        sum(overlap(marked, twins)["rougeL"]) / 6 < 0.55
-        and 0.7 < sum(stepwise(marked)["rougeL_stepwise"]) / 6 < 1
-    )
+    assert sum(overlap(marked, twins)["rougeL"]) / 6 < 0.55
+    assert 0.7 < sum(stepwise(marked)["rougeL_stepwise"]) / 6 < 1
 
 
 def test_diversity_at_its_ends():
@@ -64,3 +73,32 @@ def test_vowel_signs_and_accents_are_part_of_a_word():
 
 def test_bleu_counts_the_characters_of_a_script_without_spaces():
     assert bleu("水印是信号", "水印是信息") == pytest.approx(bleu("a b c d e", "a b c d f"))
+
+
+def test_each_text_is_scored_against_the_references_of_its_own_prompt():
+    metric = ReferenceOverlap({"first": "a b c d e f g h", "second": ["x", "p q r s"]})
+    texts = [
+        wmlib.Generation("p q r s", 0.0, prompt="second"),
+        wmlib.Generation("a b c d", 0.0, prompt="first"),
+    ]
+    columns = metric(texts)
+    assert columns["rouge1_reference"] == pytest.approx([1, 2 * 4 / (4 + 8)])
+    assert columns["bleu_reference"] == pytest.approx([1, math.exp(1 - 8 / 4)])  # the penalty for brevity
+
+
+def test_texts_too_short_for_an_ngram_neither_repeat_nor_differ():
+    assert repetition("a a") == 0
+    assert repetition("a a", n=1) == 0.5
+    assert diversity(["a", "b"]) == 0
+
+
+def test_a_skip_bigram_reaches_over_four_words_and_no_more():
+    reference = ["a", "z"]
+    assert variants(list("abcdez"), reference)["R-S4"] == 2 * 1 / (15 + 1)
+    assert variants(list("abcdez"), reference)["R-SU4"] == 2 * 3 / (21 + 3)
+    assert variants(list("abcdefz"), reference)["R-S4"] == 0
+
+
+def test_an_unknown_preparation_is_named():
+    with pytest.raises(ValueError, match="one of case, stem, stop, not 'stems'"):
+        prepared("text", "stems")

@@ -10,7 +10,7 @@ from experiments.peer import TransformersGreenList
 from wmlib.display import plot_detection, plot_trade_off
 from wmlib.evaluation.harness import compare
 from wmlib.evaluation.quality import ReferenceOverlap, sample_diversity, variety
-from wmlib.evaluation.summary import against_twins, detection, means
+from wmlib.evaluation.summary import against_twins, controls, detection, means, recovery
 from wmlib.evaluation.tuning import replayed_kl
 
 TABLE = pd.DataFrame(
@@ -83,3 +83,35 @@ def test_transformers_watermark_runs_through_the_harness(tiny):
     table = compare(tiny, {"theirs": mark}, ["One", "Two"], new_tokens=40, cache=None)
     assert table.detected.tolist() == table.marked.tolist() == [True, True, False, False]
     assert mark.test(torch.tensor([5])) == (1, 0, 0)
+
+
+def test_controls_are_the_twins_under_the_same_scheme_and_corpus():
+    ours = TABLE.assign(corpus="news")
+    table = pd.concat([ours, ours.assign(scheme="t", p_value=1.0), ours.assign(corpus="tales", p_value=1.0)])
+    assert controls(table, ours.query("marked and id == 'a'")).p_value.tolist() == [0.2]
+
+
+def test_recovery_by_hand_leaves_out_controls_and_zero_bit_schemes():
+    messages = pd.DataFrame(
+        [
+            (True, 1.0, True, False),
+            (True, 1.0, False, False),
+            (True, 0.75, True, True),
+            (True, 0.25, False, False),
+            (False, 0.5, True, True),
+        ],
+        columns=["marked", "bit_accuracy", "trusted", "wrong"],
+    ).assign(scheme="m", attack="none", bits=4)
+    found = recovery(pd.concat([TABLE, messages], ignore_index=True)).map(lambda estimate: estimate.value)
+    assert found.to_dict("index") == {
+        ("m", "none"): {"match": 0.5, "bit_accuracy": 0.75, "right": 0.25, "wrong": 0.25}
+    }
+    with pytest.raises(ValueError, match="no scheme in this table carries a message"):
+        recovery(TABLE)
+
+
+def test_only_rises_in_nll_are_reported_as_rises_in_perplexity():
+    assert means(TABLE.assign(nll_rise=0.5), "nll_rise").nll_rise.item().value == pytest.approx(
+        math.expm1(0.5)
+    )
+    assert against_twins(TABLE, "kl").kl.item().value == 5

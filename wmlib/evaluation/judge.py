@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import ArrayLike
 
 from wmlib.evaluation.metrics import Estimate, mean
@@ -17,7 +18,7 @@ GPT2_MEDIUM = "openai-community/gpt2-medium"
 
 @dataclass(frozen=True)
 class Judge:
-    """A metric for `compare`. The judge must share the writer's tokenizer. Both columns are in nats a token.
+    """A metric for `compare`: how surprising another model finds each text, in nats a token.
 
     `nll` is the judge's mean negative log-likelihood of the text, given its prompt. Texts differ so much
     that a mean of a few hundred cannot resolve a change of 1%.
@@ -26,31 +27,44 @@ class Judge:
     the same prefix. It is far less noisy, and blind to where the mark steers the text later.
     """
 
-    model: str = GPT2_MEDIUM
+    model: str = GPT2_MEDIUM  # the judge's name or folder; it must share the writer's tokenizer
 
     def __call__(self, texts: list[Generation]) -> dict[str, list[float]]:
-        nll, rise = zip(*map(self._read, texts)) if texts else ((), ())
-        return {"nll": list(nll), "nll_rise": list(rise)}
+        """The columns `nll` and `nll_rise` for `texts`, which need their steps. An empty text gets NaN."""
+        scores = [self._read(text) for text in texts]
+        return {"nll": [nll for nll, _ in scores], "nll_rise": [rise for _, rise in scores]}
 
     @torch.no_grad()
     def _read(self, text: Generation) -> tuple[float, float]:
-        judge, steps, n = shared_model(self.model), kept(text.steps), len(text.tokens)
+        """One text's `nll` and `nll_rise`."""
+        judge = shared_model(self.model)
+        steps = kept(text.steps)
         if judge.tokenizer.decode(text.tokens) != text.text:
             raise ValueError(
                 f"the judge {self.model} does not share the writer's tokenizer: choose one that does"
             )
-        if not n:
+        length = len(text.tokens)
+        if length == 0:
             return np.nan, np.nan
-        (prompt,) = encode_prompts(judge, [text.prompt], n)
+
+        (prompt,) = encode_prompts(judge, [text.prompt], length)
         tokens = torch.tensor([prompt + text.tokens], device=judge.model.device)
-        logits = judge.model(tokens[:, :-1], use_cache=False, logits_to_keep=n).logits[0].float()  # (T, V)
-        nll = torch.nn.functional.cross_entropy(logits, tokens[0, -n:])
-        offered = logits.gather(1, steps.candidates.to(logits.device)).cpu()  # no softmax: q - p sums to 0
-        return float(nll), float(((steps.p - steps.q) * offered).sum(1).mean())
+        # The logits at one position predict the next token, so the last token is not fed in.
+        output = judge.model(tokens[:, :-1], use_cache=False, logits_to_keep=length)
+        logits = output.logits[0].float()  # (T, V)
+        nll = F.cross_entropy(logits, tokens[0, -length:])
+
+        # Logits can stand in for log-probabilities: they differ by a constant, and p - q sums to 0.
+        offered = logits.gather(1, steps.candidates.to(logits.device)).cpu()  # (T, K)
+        rises = ((steps.p - steps.q) * offered).sum(1)  # (T,)
+        return float(nll), float(rises.mean())
 
 
 def perplexity_rise(nll_differences: ArrayLike) -> Estimate:
-    """The relative rise in perplexity, from each text's rise in nats a token. Empty texts are left out.
+    """The relative rise in perplexity: exp(mean difference) - 1.
+
+    Args:
+        nll_differences: Each text's rise in nats a token. NaN, as for an empty text, is left out.
 
     >>> round(perplexity_rise([0.01, 0.03]).value, 4)
     0.0202
