@@ -1,22 +1,39 @@
 import importlib
+import json
+import random
 import subprocess
 import sys
+from collections import defaultdict
 from functools import partial
+from itertools import pairwise
 
 import pandas as pd
 import pytest
 import torch
 
 import wmlib
+from wmlib._plumbing.storage import load_tensors, save_tensors
 from wmlib.corpora import Corpus
-from wmlib.evaluation import harness
+from wmlib.evaluation import _saved
 from wmlib.evaluation.attacks import delete_highest, delete_words
-from wmlib.evaluation.harness import compare
+from wmlib.evaluation.batches import (
+    FittedAttack,
+    attack_batch,
+    describe_batch,
+    measure_batch,
+    read_batch,
+    write_batch,
+)
+from wmlib.evaluation.cache import KIND
+from wmlib.evaluation.harness import compare, verdicts
 from wmlib.evaluation.judge import Judge
+from wmlib.evaluation.quality import overlap, variety
 from wmlib.evaluation.summary import against_twins
 from wmlib.live import LiveWriter
+from wmlib.text.splitting import words
 
 CORPUS = wmlib.load_corpus("news", limit=6)
+QUERIES = ["One", "Two", "Three"]  # the prompts of a fitted attack
 
 
 @pytest.fixture
@@ -53,29 +70,231 @@ def test_a_row_for_each_scheme_attack_and_text(tiny):
     )
 
 
-def test_a_killed_run_resumes_to_the_same_table(run, batches, monkeypatch):
-    whole, describe = run(cache=None), harness._Batch.describe
+@pytest.mark.parametrize(("name", "options"), [("guided", {}), ("mpac", {"bits": 4})])
+def test_the_steps_assembled_by_hand_give_the_rows_of_compare(tiny, name, options):
+    mark = wmlib.scheme(name, "k", **options)
+    attack = partial(delete_words, rate=0.3)
+    table = compare(
+        tiny,
+        {name: mark},
+        CORPUS,
+        {"cut": attack},
+        metrics=[overlap],
+        seed=5,
+        new_tokens=24,
+        batch_size=3,
+        cache=None,
+    )
 
-    def die_in_the_second_batch(*args):
+    second_batch = CORPUS[3:]
+    seed = 5 * 2**31 + 1
+    written = write_batch(tiny, mark, second_batch.prompts, seed=seed, new_tokens=24)
+    twins = write_batch(tiny, None, second_batch.prompts, seed=seed, new_tokens=24)
+    originals = [text.text for text in written]
+    sent = [text.message for text in written]
+    versions = {
+        ("none", True): (written, originals),
+        ("cut", True): (written, attack_batch(attack, originals, seed=seed)),
+        ("none", False): (twins, [twin.text for twin in twins]),
+    }
+    groups = table[table.id.isin(second_batch.ids)].groupby(["attack", "marked"])
+    for labels, (texts, edited) in versions.items():
+        found = verdicts(mark, read_batch(mark, edited), sent)
+        by_hand = describe_batch(texts, edited, found, measure_batch(overlap, texts, twins))
+        rows = groups.get_group(labels).drop(columns=["scheme", "attack", "marked", "id", "key", "corpus"])
+        # A remark such as `problem` has a column only where some row makes it.
+        pd.testing.assert_frame_equal(
+            rows.reset_index(drop=True).dropna(axis=1, how="all"), by_hand.dropna(axis=1, how="all")
+        )
+
+
+def test_verdicts_by_hand():
+    big = 2**63 + 1  # which a float would round
+    hits = [
+        {"best_guess": big, "message": big},
+        {"best_guess": 0b111, "message": 0b111},
+        {"best_guess": 0b11, "message": None},
+    ]
+    table = verdicts(wmlib.scheme("trellis", "k", bits=64), hits, [big, 0b110, 0])
+    assert table.message.tolist() == [big, 0b111, None]
+    assert table.bit_accuracy.tolist() == [1, 63 / 64, 62 / 64]
+    assert table.trusted.tolist() == [True, True, False]
+    assert table.wrong.tolist() == [False, True, False]
+
+
+def test_an_attack_gets_the_seed_and_the_scheme_only_if_it_asks():
+    mark = wmlib.scheme("greenlist", "k")
+
+    def passed(attack):
+        return attack_batch(attack, ["text"], seed=7, mark=mark)
+
+    assert passed(lambda texts: texts) == ["text"]
+    assert passed(lambda texts, seed: [str(seed)]) == ["7"]
+    assert passed(lambda texts, mark: [mark.name]) == ["greenlist"]
+    assert passed(lambda texts, **options: [str(options)]) == ["{'seed': 7}"]
+    with pytest.raises(ValueError, match="one string for each of its 1 texts, not 2"):
+        passed(lambda texts: texts * 2)
+
+
+def forger(log):
+    """A `fit` that learns which word follows which, and writes new texts so. It notes what it saw in `log`."""
+
+    def fit(observed):
+        with log.open("a") as file:
+            print(json.dumps(observed), file=file)
+        followers = defaultdict(list)
+        for text in observed:
+            for word, follower in pairwise(words(text)):
+                followers[word].append(follower)
+
+        def forge(texts, seed, mark=None):
+            assert mark is None
+            rng = random.Random(seed)
+            forged = []
+            for _ in texts:
+                walk = [""]
+                for _step in range(40):
+                    walk.append(rng.choice(followers.get(walk[-1]) or list(followers)))
+                forged.append("".join(walk))
+            return forged
+
+        return forge
+
+    return fit
+
+
+def fits(log):
+    """The texts that each call of a `forger` observed."""
+    return [json.loads(line) for line in log.read_text().splitlines()]
+
+
+def test_a_fitted_attack_learns_from_other_texts_under_each_key(run, tmp_path):
+    log = tmp_path / "fits.jsonl"
+    mark = wmlib.scheme("greenlist", "unused", delta=6)
+    settings = {"mark": mark, "keys": ["x", "y"], "new_tokens": 40, "batch_size": 2}
+    table = run(attacks={"forge": FittedAttack(QUERIES, forger(log)), "cut": delete_words}, **settings)
+
+    under_x, under_y = fits(log)  # three batches, but two keys
+    assert len(under_x) == len(under_y) == len(QUERIES)
+    assert set(under_x + under_y).isdisjoint(table.text)
+    assert [hit.detected for hit in mark.with_key("x").detect(under_x + under_y)] == [True] * 3 + [False] * 3
+
+    forged = table[table.attack == "forge"]
+    assert forged.key.tolist() == [0, 0, 1, 1, 0, 0]
+    assert forged.detected.all()
+    assert (forged.changed > 0.9).all()
+    assert not any(hit.detected for hit in mark.with_key("y").detect(forged[forged.key == 0].text))
+
+    others = table[table.attack != "forge"].reset_index(drop=True)
+    pd.testing.assert_frame_equal(others, run(attacks={"cut": delete_words}, cache=None, **settings))
+
+
+def test_a_fitted_attack_does_not_see_the_random_numbers_of_the_texts_that_it_attacks(run, tmp_path):
+    log = tmp_path / "fits.jsonl"
+    # An empty prompt is read as the start token, so only the random numbers can tell these texts apart.
+    table = run(corpus=[""], attacks={"forge": FittedAttack(["<|endoftext|>"], forger(log))})
+    ((observed,),) = fits(log)
+    assert observed != table.text[0]
+
+
+def test_a_fitted_attack_is_fitted_again_only_if_what_it_learns_from_changes(run, tmp_path):
+    log = tmp_path / "fits.jsonl"
+    attacks = {"forge": FittedAttack(QUERIES, forger(log))}
+    first = run(attacks=attacks)
+    pd.testing.assert_frame_equal(run(attacks=attacks), first)
+    assert len(fits(log)) == 1
+
+    fewer_queries = run(attacks={"forge": FittedAttack(QUERIES[:2], forger(log))})
+    assert len(fits(log)) == 2
+    assert fewer_queries.text.tolist() != first.text.tolist()
+
+    another_fit = FittedAttack(QUERIES, lambda observed: lambda texts: observed)
+    assert run(attacks={"copy": another_fit}).query("attack == 'copy'").text.tolist() == fits(log)[0] * 2
+
+
+@pytest.mark.parametrize(
+    ("queries", "error"),
+    [
+        ([], "prompts of its own"),
+        (["One", CORPUS.prompts[5]], "prompts of its own"),
+        (["a " * 300], "too long"),
+    ],
+)
+def test_a_fitted_attack_with_bad_prompts_is_refused_before_any_work(run, batches, queries, error):
+    with pytest.raises(ValueError, match=error):
+        run(attacks={"mine": FittedAttack(queries, lambda observed: delete_words)})
+    assert not batches
+
+
+def test_a_killed_run_resumes_to_the_same_table(run, batches, monkeypatch):
+    whole = run(cache=None)
+    assert len(batches) == 2
+
+    def die_in_the_second_batch(*args, **options):
         if len(batches) == 4:
             raise KeyboardInterrupt
-        return describe(*args)
+        return read_batch(*args, **options)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(harness._Batch, "describe", die_in_the_second_batch)
+        patch.setattr(_saved, "read_batch", die_in_the_second_batch)
         run()
     pd.testing.assert_frame_equal(run(), whole)
     assert len(batches) == 4
 
 
-def test_a_second_run_computes_nothing(run, tmp_path):
-    for _ in range(2):
-        before = set(tmp_path.iterdir())
-        run(attacks={"cut": delete_words}, similarity=lambda a, b: [0.0] * len(a), controls=True)
-    assert set(tmp_path.iterdir()) == before
+EVERY_STEP = {
+    "attacks": {"cut": delete_words, "aimed": delete_highest},
+    "metrics": [variety, overlap],
+    "similarity": lambda originals, edited: [len(b) / len(a) for a, b in zip(originals, edited)],
+    "controls": True,
+}
 
 
-def test_any_changed_setting_is_computed_afresh(run, batches, llama, tmp_path):
+def test_a_second_run_computes_nothing_and_gives_the_same_rows(run, tmp_path, monkeypatch):
+    def files():
+        return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in tmp_path.iterdir()}
+
+    uncached = run(cache=None, **EVERY_STEP)
+    pd.testing.assert_frame_equal(run(**EVERY_STEP), uncached, check_exact=True)
+    before = files()
+    for step in ("write_batch", "attack_batch", "read_batch", "measure_batch"):
+        monkeypatch.delattr(_saved, step)
+    pd.testing.assert_frame_equal(run(**EVERY_STEP), uncached, check_exact=True)
+    assert files() == before
+
+
+def test_the_rows_come_from_what_the_files_hold(run, tmp_path):
+    first = run()
+    for path in list(tmp_path.iterdir()):
+        tensors, info = load_tensors(path, KIND)
+        for record in info["value"]:
+            record["p_value" if "p_value" in record else "kl"] = 0.125
+        save_tensors(path, KIND, tensors, info)
+    pd.testing.assert_frame_equal(run(), first.assign(p_value=0.125, kl=0.125))
+
+
+def test_the_cache_holds_the_texts_and_no_form_of_the_key(run, tmp_path):
+    table = run(keys=["conspicuous"], **EVERY_STEP)
+    files = list(tmp_path.iterdir())
+    records = "".join(json.dumps(load_tensors(path, KIND)[1]) for path in files)
+    assert all(json.dumps(text) in records for text in table.text)
+
+    everything = b"".join(path.name.encode() + path.read_bytes() for path in files)
+    for secret in ("unmistakable", "conspicuous"):  # the scheme's own key, and the one in its place
+        key = wmlib.Key(secret)
+        stand_in = key.seeds(torch.zeros(1), "digest").item()  # what a digest is given for the key
+        assert str(stand_in).encode() not in everything
+        for form in (secret.encode(), key._digest, stand_in.to_bytes(8, "little", signed=True)):
+            assert form not in everything
+            assert form.hex().encode() not in everything
+
+
+def test_a_cache_in_the_working_folder_tells_two_models_apart(run, llama, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run(cache="").text.tolist() != run(cache="", lm=llama).text.tolist()
+
+
+def test_any_changed_setting_is_computed_afresh(run, batches, llama):
     def placed(strength):
         return wmlib.Watermark("k", wmlib.scheme("gumbel", "k").carrier, lambda state: strength)
 
@@ -95,7 +314,6 @@ def test_any_changed_setting_is_computed_afresh(run, batches, llama, tmp_path):
         for change in changes:
             run(**change)
         assert len(batches) == 2 * len(changes)
-    assert not any(b"unmistakable" in path.read_bytes() for path in tmp_path.iterdir())
 
 
 def test_an_edited_attack_and_a_damaged_file_are_recomputed(run, tmp_path):
