@@ -41,6 +41,8 @@ def test_means_count_each_text_once_and_group_by_length():
 
 def test_a_perfect_score_on_few_texts_keeps_a_wide_interval():
     assert means(TABLE.assign(right=TABLE.marked * 1.0), ["right"]).right.item().low < 0.4
+    assert means(TABLE.assign(right=1.0), ["right"]).right.item().low < 0.4
+    assert means(TABLE.assign(right=0.0), ["right"]).right.item().high > 0.6
 
 
 def test_what_is_missing_is_named():

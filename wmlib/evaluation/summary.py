@@ -101,7 +101,7 @@ def _estimator(column: pd.Series) -> Callable[[Any], Estimate]:
     """How `means` summarises a column."""
     if column.name == "nll_rise":
         return perplexity_rise
-    if set(column.dropna()) == {0, 1}:
+    if set(column.dropna()) <= {0, 1}:  # also if all are alike, when Student's interval would have no width
         return rate
     return mean
 
@@ -117,7 +117,7 @@ def means(table: pd.DataFrame, columns: Sequence[str], by: By = "scheme") -> pd.
 
     Args:
         table: What `compare` returned.
-        columns: The columns to average, less their gaps. One that holds both 0s and 1s and nothing else gets a
+        columns: The columns to average, less their gaps. One that holds nothing but 0s and 1s gets a
             rate's interval, and "nll_rise" is reported as the relative rise in perplexity.
         by: The columns, or series, whose values make a group. Unless "attack" is among them, only untouched
             texts count, so that each text counts once.
