@@ -17,11 +17,13 @@ from wmlib.placement.policy import load_policy
 from wmlib.placement.rules import Always, EveryKth
 from wmlib.schemes.base import Scheme
 from wmlib.schemes.kth import KTH
-from wmlib.schemes.multibit.assignment import MPAC, Cohen
 from wmlib.schemes.multibit.balance import Balance
-from wmlib.schemes.multibit.enumeration import CyclicShift, Vanilla
+from wmlib.schemes.multibit.cohen import Cohen
+from wmlib.schemes.multibit.cyclic_shift import CyclicShift
+from wmlib.schemes.multibit.mpac import MPAC
 from wmlib.schemes.multibit.segments import Segments
 from wmlib.schemes.multibit.trellis import Trellis
+from wmlib.schemes.multibit.vanilla import Vanilla
 from wmlib.schemes.rewriting.pairs import Substitution, listed_pairs, mutual_pairs
 from wmlib.schemes.rewriting.paraphraser import SMOL, Paraphraser
 from wmlib.schemes.rewriting.paraphrasers import TwoParaphrasers

@@ -1,9 +1,13 @@
-"""What all schemes with a message share: what a message is, and when a decoded one may be believed."""
+"""What all schemes with a message share: what a message is, which tokens carry it, and how it is asked for.
+
+Shapes in this package add to wmlib's legend: N tokens that are scored, L strengths that a mark might have.
+"""
 
 import copy
-import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from numbers import Integral
 from operator import itemgetter
@@ -15,52 +19,78 @@ from torch import Tensor
 
 from wmlib import keys
 from wmlib._plumbing.checks import as_strings, check_count
-from wmlib.results import MIXED, Detection
+from wmlib.results import Detection
 from wmlib.schemes.base import Scheme
-from wmlib.schemes.multibit.rivals import CLEARLY, Fit, neighbours_lead, refutes
+from wmlib.schemes.multibit import trust
+from wmlib.schemes.multibit.rivals import Fit
 from wmlib.schemes.reading import Finding, Reading
 
 type Message = int | bytes | str
-CONFIDENCE = 0.995  # that `message` needs: half of the 1% that may be wrong is kept in reserve
-SIZE_NATS = 2.0  # by which another size must lead
 
 
 class Decoding(NamedTuple):
     """What a decoder makes of one text."""
 
     p_value: float  # for "some message is here", or for the claimed one
-    n_scored: int
-    score: float
-    best_guess: int
+    n_scored: int  # tokens that counted
+    score: float  # the test's statistic, which is higher for a stronger mark
+    best_guess: int  # the message that fits best, even if the text is unmarked
     confidence: float  # that the best guess is the message, if there is one
     lead: float = 0.0  # nats by which the best guess fits better than the claimed message
     least_p: float = 0.0  # the p-value of a perfect mark in a text of this length
-    fit: Fit | None = None  # of any message
-    is_mixed: Callable[[], bool] = bool  # whether a second message shows. It is asked only of a marked text
+    fit: Fit | None = None  # of any message, if the decoder can say
+    # Whether a second message shows. That is dear to find out, so it is asked only of a marked text.
+    is_mixed: Callable[[], bool] = lambda: False
 
 
 def digits(number: int, count: int, width: int) -> list[int]:
-    """The lowest `count` digits of `width` bits, most significant first.
+    """The lowest digits of a number in base 2^width, most significant first.
+
+    Args:
+        number: A whole number from 0.
+        count: How many digits to give.
+        width: The bits in a digit.
 
     >>> digits(0xF38B, 4, 4)
     [15, 3, 8, 11]
     """
-    return [number >> (width * place) & (2**width - 1) for place in reversed(range(count))]
+    mask = 2**width - 1
+    return [(number >> (width * place)) & mask for place in reversed(range(count))]
 
 
 def from_digits(values: Iterable[int], width: int) -> int:
-    """The inverse of `digits`."""
-    return sum(int(value) << (width * place) for place, value in enumerate(reversed(list(values))))
+    """The number that has these digits: the inverse of `digits`.
+
+    Args:
+        values: The digits, most significant first.
+        width: The bits in a digit.
+
+    >>> hex(from_digits([15, 3, 8, 11], 4))
+    '0xf38b'
+    """
+    number = 0
+    for value in values:
+        number = (number << width) + int(value)
+    return number
 
 
 class Messenger(Scheme):
-    """Reads a message. `MessageScheme` adds generating with one, and `RewritingScheme` rewording to carry one."""
+    """The base of every scheme that reads a message.
+
+    `MessageScheme` adds generating with one, and `RewritingScheme` rewording to carry one.
+
+    Args:
+        key: The secret.
+        bits: The size of a message, which is a number from 0 to 2^bits - 1.
+        context: How many tokens before a token seed its keyed values.
+        **common: `tokenizer` and `alpha`, as for any `Scheme`.
+    """
 
     label = ""  # keeps this scheme's keyed values apart from those of others under the same key
-    most_bits = 512
-    once_per_context = False  # as for a `Carrier`
+    most_bits = 512  # that the decoder can search
+    once_per_context = False  # whether a context that recurs goes unmarked and unscored, as for a `Carrier`
     symbols = 1  # in a spelled message
-    claim: int | None = None  # in the copy that tests one
+    claim: int | None = None  # the message to test, in the copy that `detect` makes to test one
 
     def __init__(self, key: Any, *, bits: int, context: int, **common: Any) -> None:
         super().__init__(key, **common)
@@ -69,51 +99,90 @@ class Messenger(Scheme):
         if bits > self.most_bits:
             instead = "Use 'trellis'" if bits <= Messenger.most_bits else "Send a short ID instead"
             raise ValueError(f"{bits} bits are too many: this decoder can search {self.most_bits}. {instead}")
-        self.bits, self.context = int(bits), context
+        self.bits = int(bits)
+        self.context = context
 
     @abstractmethod
     def decode(self, tokens: Tensor, claim: int | None = None) -> Decoding:
-        """Search one text's token ids (T,) for a message, or test the one claimed."""
+        """Search one text for a message, or test the one claimed.
+
+        Args:
+            tokens: The text's token ids (T,).
+            claim: The one message to test, or None to search them all.
+        """
 
     def place(self, contexts: Tensor) -> Tensor:
-        """Which symbol (N,) is carried by the token after each context (N, width)."""
+        """Which symbol (N,) of the message each token carries: a keyed hash of its context, modulo `symbols`.
+
+        Args:
+            contexts: The token ids (N, context) before each token.
+        """
         return self.key.seeds(contexts, "place") % self.symbols
 
     def scored(self, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """For each token that counts (N,): its index in the text, its seed and the symbol that it carries."""
+        """The tokens that count: those that have a whole context, and repeat no earlier token's evidence.
+
+        Args:
+            tokens: A text's token ids (T,).
+
+        Returns:
+            For each (N,): its index in the text, its context's seed, and which symbol it carries.
+        """
         if len(tokens) <= self.context:
-            return tokens[:0], tokens[:0], tokens[:0]
-        contexts = tokens[:-1].unfold(0, self.context, 1)
+            nothing = tokens[:0]
+            return nothing, nothing, nothing
+        contexts = tokens[:-1].unfold(0, self.context, 1)  # (T - context, context)
         seeds = self.key.seeds(contexts, self.label)
         evidence = seeds if self.once_per_context else keys.mix(seeds, tokens[self.context :])
-        first = torch.from_numpy(np.sort(np.unique(evidence.numpy(), return_index=True)[1]))
-        return first + self.context, seeds[first], self.place(contexts[first])
+        _, first_seen = np.unique(evidence.numpy(), return_index=True)
+        kept = torch.from_numpy(np.sort(first_seen))  # (N,)
+        return kept + self.context, seeds[kept], self.place(contexts[kept])
 
     def number(self, message: Message) -> int:
-        """A message as a whole number. A string is its UTF-8 bytes, and the first byte is the most significant."""
+        """A message as a whole number, checked to fit in `bits`.
+
+        Args:
+            message: A whole number from 0, bytes (the first is the most significant), or a string, which
+                stands for its UTF-8 bytes.
+        """
         data = message.encode() if isinstance(message, str) else message
         if isinstance(data, bytes | bytearray):
-            number, needed = int.from_bytes(data), 8 * len(data)
+            number = int.from_bytes(data)
+            needed = 8 * len(data)
         elif isinstance(data, Integral) and not isinstance(data, bool) and data >= 0:
-            number, needed = int(data), int(data).bit_length()
+            number = int(data)
+            needed = number.bit_length()
         else:
             raise ValueError(f"message must be a whole number from 0, bytes or a string, not {message!r}")
-        if needed > self.bits:
-            fix = "Make it" if needed <= self.most_bits else "Use 'trellis'"
-            fix = f"{fix} with bits={needed}" if needed <= Messenger.most_bits else "Send a short ID instead"
-            raise ValueError(f"the message needs {needed} bits, and this scheme carries {self.bits}. {fix}")
-        return number
+        if needed <= self.bits:
+            return number
+        if needed <= self.most_bits:
+            fix = f"Make it with bits={needed}"
+        elif needed <= Messenger.most_bits:
+            fix = f"Use 'trellis' with bits={needed}"
+        else:
+            fix = "Send a short ID instead"
+        raise ValueError(f"the message needs {needed} bits, and this scheme carries {self.bits}. {fix}")
 
     def numbers(self, message: Any, count: int) -> list[int]:
-        """A number for each of `count` texts, from one message or a list."""
-        several = isinstance(message, Iterable) and not isinstance(message, str | bytes | bytearray)
-        numbers = [*map(self.number, message)] if several else [self.number(message)] * count
+        """The message of each of several texts, as a whole number.
+
+        Args:
+            message: One message for them all, or a list with one for each.
+            count: How many texts there are.
+        """
+        is_list = isinstance(message, Iterable) and not isinstance(message, str | bytes | bytearray)
+        if not is_list:
+            return [self.number(message)] * count
+        numbers = [self.number(one) for one in message]
         if len(numbers) != count:
             raise ValueError(f"give one message, or one for each of the {count} texts, not {len(numbers)}")
         return numbers
 
     def test(self, tokens: Tensor) -> tuple[float, int, float]:
-        return self.decode(tokens, self.claim)[:3]
+        """The decoder's p-value, number of tokens scored and statistic, for a text's `tokens` (T,)."""
+        found = self.decode(tokens, self.claim)
+        return found.p_value, found.n_scored, found.score
 
     def detect(
         self,
@@ -123,99 +192,112 @@ class Messenger(Scheme):
         search: bool = True,
         message: Message | Iterable[Message] | None = None,
     ) -> list[Detection]:
-        """Look for any message in each text, or test the claim that it carries `message`, which needs less text."""
-        texts, hits = as_strings("texts", texts), list[Detection]()
+        """Look for any message in each text, or test the claim that it carries `message`, which needs less text.
+
+        Args:
+            texts: One text or several, each without its prompt.
+            threshold: A p-value from `calibrate`, to use in place of `alpha`. It turns `search` off.
+            search: Whether to look for a marked passage, and to undo reformatting, too.
+            message: The claim: one for all the texts, or a list with one for each.
+        """
+        texts = as_strings("texts", texts)
         claims = [None] * len(texts) if message is None else self.numbers(message, len(texts))
-        for claim, pairs in groupby(zip(claims, texts), itemgetter(0)):
+        hits: list[Detection] = []
+        for claim, pairs in groupby(zip(claims, texts), key=itemgetter(0)):
+            # The claim travels in a copy of the scheme, so that the search for passages need not know of it.
             claiming = copy.copy(self)
             claiming.claim = claim
-            hits += Scheme.detect(claiming, [text for _, text in pairs], threshold=threshold, search=search)
+            neighbours = [text for _, text in pairs]
+            hits += Scheme.detect(claiming, neighbours, threshold=threshold, search=search)
         return hits
 
     def readings(self, texts: list[Tensor]) -> list[Reading]:
-        findings = [self._finding(tokens) for tokens in texts]
-        return [
-            Reading(
-                self, tokens, found, found.hit.message is not None or (found.hit.mixed and self.claim is None)
-            )
-            for tokens, found in zip(texts, findings)
-        ]
+        """What the decoder makes of each of `texts` (token ids) as a whole."""
+        readings = []
+        for tokens in texts:
+            whole = self._finding(tokens)
+            # A claim that fails for a second message may yet hold for one passage.
+            settled = whole.hit.message is not None or (whole.hit.mixed and self.claim is None)
+            readings.append(Reading(self, tokens, whole, settled))
+        return readings
 
     def _finding(self, tokens: Tensor) -> Finding:
+        """Decode one text, and put what is found to the rules of `trust`."""
         found = self.decode(tokens, self.claim)
-        if not self._keeps_test_of(Messenger):
+        if not self._keeps_test_of(Messenger):  # a subclass's own test overrules the decoder's
             ((p_value, n_scored, score),) = self.test_many([tokens])
             found = found._replace(p_value=p_value, n_scored=n_scored, score=score)
-        p_value, guess = float(found.p_value), found.best_guess
-        is_marked = p_value <= self.alpha
-        is_sure = found.confidence >= CONFIDENCE and self.claim in (None, guess)
-        objection = self._objection(tokens, found, is_sure) if is_marked else None
-        fails = objection is not None and self.claim is not None
-        short = f"too short: even a perfect mark would give p = {found.least_p:.2g}, which is above {self.alpha:g}"
+        p_value = float(found.p_value)
         hit = Detection(
-            1.0 if fails else p_value,
-            is_marked and not fails,
+            p_value,
+            bool(p_value <= self.alpha),
             found.n_scored,
             float(found.score),
-            best_guess=guess,
+            best_guess=found.best_guess,
             confidence=float(found.confidence),
-            message=guess if is_marked and is_sure and not objection else None,
-            mixed=objection == MIXED,
-            problem=short if found.least_p > self.alpha else objection,
         )
+        if hit.detected:
+            case = trust.Case(
+                bits=self.bits,
+                best_guess=found.best_guess,
+                confidence=found.confidence,
+                lead=found.lead,
+                fit=found.fit,
+                is_mixed=found.is_mixed,
+                look_alike=self.look_alike,
+                likelier_size=partial(self.likelier_size, tokens, found),
+            )
+            claim = self.claim
+            hit = trust.judge_guess(hit, case) if claim is None else trust.judge_claim(hit, case, claim)
+        if found.least_p > self.alpha:
+            hit = replace(hit, problem=trust.too_short(found.least_p, self.alpha))
         return Finding(p_value, hit)
 
-    def _objection(self, tokens: Tensor, found: Decoding, is_sure: bool) -> str | None:
-        """Why a marked text must not be put down to the claimed message, or to the best guess, if it must not."""
-        if found.is_mixed():
-            return MIXED
-        if self.claim is not None and self._is_outdone(found, self.claim):
-            return "another message fits this text clearly better than the one claimed"
-        if self.claim is None and is_sure and (bits := self.look_alike(found.best_guess)):
-            return (
-                f"a message of {bits} bits leaves this very mark: if the text was written with "
-                f"bits={self.bits}, verify its best guess with detect(message=...)"
-            )
-        tested = found.best_guess if self.claim is None else self.claim
-        if (is_sure or self.claim is not None) and (bits := self.likelier_size(tokens, found, tested)):
-            return f"this text fits a message of {bits} bits better than one of {self.bits}"
-        return None
-
-    def _is_outdone(self, found: Decoding, claim: int) -> bool:
-        """A claim that is nearly right scores far above chance too. A rival that does better gives it away."""
-        if refutes(found.lead, (claim ^ found.best_guess).bit_count(), self.bits):
-            return True
-        return found.fit is not None and neighbours_lead(found.fit, claim, self.bits) > CLEARLY
-
     def look_alike(self, message: int) -> int | None:
-        """The size of a much shorter message that is spelled as this one is, if there is one."""
+        """The size of a much shorter message that leaves the same mark, if there is one.
+
+        Args:
+            message: The message that was read.
+        """
         return None
 
     def likelier_size(self, tokens: Tensor, found: Decoding, message: int) -> int | None:
-        """Another number of bits that explains the text better than `message` does, if there is one.
+        """Another number of bits that explains a text better than a message of this size does, if there is one.
 
         Message 0 is spelled alike at every size and place, and any small ID is mostly spelled as it is. So a
         reading of 0 proves nothing about the size, and is set against the best reading at each other.
+
+        Args:
+            tokens: The text's token ids (T,).
+            found: What `decode` made of them.
+            message: The best guess, or the claim.
         """
-        if message or found.fit is None:
+        if message != 0 or found.fit is None:
             return None
         leads = {}
         for bits in self.rival_sizes(tokens):
             rival = self.resized(bits).decode(tokens)
-            if rival.best_guess and rival.fit:
-                luck = rival.best_guess.bit_length() * math.log(2)  # what the best of so many gains by chance
-                leads[bits] = rival.fit(rival.best_guess) - luck - found.fit(0)
-        return max(leads, key=leads.__getitem__) if max(leads.values(), default=0) > SIZE_NATS else None
+            if rival.best_guess != 0 and rival.fit is not None:
+                leads[bits] = trust.lead_over_zero(rival.best_guess, rival.fit, found.fit)
+        return trust.leading_size(leads)
 
     def rival_sizes(self, tokens: Tensor) -> Iterable[int]:
-        """The sizes at which a text that reads as 0 may have been written. They need a `lay_out` too."""
+        """The sizes at which a text that reads as 0 may have been written. A scheme with any needs a `lay_out`.
+
+        Args:
+            tokens: The text's token ids (T,).
+        """
         return ()
 
     def lay_out(self) -> None:
-        """Set all that depends on `bits`."""
+        """Set all that depends on `bits`, such as `symbols`."""
 
     def resized(self, bits: int) -> Self:
-        """The same scheme for messages of another size."""
+        """The same scheme for messages of another size.
+
+        Args:
+            bits: That size.
+        """
         other = copy.copy(self)
         other.bits = bits
         other.lay_out()

@@ -20,38 +20,73 @@ from wmlib.schemes.base import Scheme
 from wmlib.schemes.multibit.base import Message, Messenger
 from wmlib.writer import Writer
 
+ENTRY_VALUES = 2**16  # that an entry of a keyed vector can take: see `keys.entries`
+
+
+def as_uniforms(entries: Tensor) -> Tensor:
+    """Entries of keyed vectors as numbers strictly between 0 and 1: u = (entry + 1/2) / 2^16.
+
+    Args:
+        entries: Whole numbers from `keys.entries`, in any shape.
+    """
+    return (entries + 0.5) / ENTRY_VALUES
+
 
 class MessageScheme(Messenger):
-    """Subclass this, with `spell`, `push` and `decode`, and it works wherever a built-in scheme does."""
+    """Subclass this, with `spell`, `push` and `decode`, and it works wherever a built-in scheme does.
+
+    Its arguments are those of `Messenger`.
+    """
 
     messages: Sequence[int] = ()  # one for each prompt, in the copy that `carrying` makes
 
     @abstractmethod
     def spell(self, message: int) -> list[int]:
-        """The message as `symbols` numbers."""
+        """The message as `symbols` numbers.
+
+        Args:
+            message: A number from 0 to 2^bits - 1.
+        """
 
     @abstractmethod
     def push(self, writer: Writer, seeds: Tensor, symbols: Tensor) -> Tensor:
-        """q (B, K) for the writer's step, given each row's seed (B, 1) and the symbol (B, 1) that it carries."""
+        """The marked distribution q (B, K) for the writer's step.
+
+        Args:
+            writer: Offers the step's `candidates` (B, K) and their `probs` (B, K).
+            seeds: (B, 1) The seed of each row's context.
+            symbols: (B, 1) The value of the symbol that each row's next token carries.
+        """
 
     def embed(self, writer: Writer) -> None:
+        """Run the `writer` to its end, pushing each token towards the symbol that its context picks."""
         if not self.messages:
             raise ValueError("this scheme carries a message: mark with generate(..., message=...)")
-        spelled = torch.tensor([self.spell(self.messages[number]) for number in writer.numbers])
-        used = torch.zeros(len(spelled), 0, dtype=torch.long)
+        messages = [self.messages[number] for number in writer.numbers]
+        spelled = torch.tensor([self.spell(message) for message in messages])  # (B, symbols)
+        used_seeds = torch.zeros(len(spelled), 0, dtype=torch.long)  # (B, marked steps so far)
         while not writer.done:
-            if writer.step < self.context:
+            if writer.step < self.context:  # a detector has no prompt, so these tokens have no context
                 writer.write(writer.probs)
                 continue
-            contexts = writer.context(self.context)
-            seeds = self.key.seeds(contexts, self.label)[:, None]
-            q = self.push(writer, seeds, spelled.gather(1, self.place(contexts)[:, None]))
-            skip = (used == seeds).any(1, keepdim=True) & self.once_per_context
-            writer.write(torch.where(skip, writer.probs, q), 1.0 - skip[:, 0].float())
-            used = torch.cat([used, seeds], 1)
+            contexts = writer.context(self.context)  # (B, context)
+            seeds = self.key.seeds(contexts, self.label)[:, None]  # (B, 1)
+            symbols = spelled.gather(1, self.place(contexts)[:, None])  # (B, 1)
+            q = self.push(writer, seeds, symbols)
+            if self.once_per_context:
+                is_fresh = (used_seeds != seeds).all(1)  # (B,)
+                used_seeds = torch.cat([used_seeds, seeds], 1)
+                writer.write(torch.where(is_fresh[:, None], q, writer.probs), strength=is_fresh.float())
+            else:
+                writer.write(q, strength=1.0)
 
     def carrying(self, message: Any, count: int) -> Self:
-        """A copy whose `embed` writes this message, or these, into `count` texts."""
+        """A copy whose `embed` writes this message, or these, into `count` texts.
+
+        Args:
+            message: One message for all the texts, or a list with one for each.
+            count: How many texts there are.
+        """
         other = copy.copy(self)
         other.messages = self.numbers(message, count)
         return other
@@ -65,9 +100,16 @@ class MessageScheme(Messenger):
         seed: int | None = None,
         **sampling: Any,
     ) -> list[Generation]:
-        """Continue each prompt with text that carries `message`: one for all, or a list with one for each.
+        """Continue each prompt with text that carries `message`.
 
         Each text is then read back, and one that does not give up its message says why in its `problem`.
+
+        Args:
+            lm: The model that writes.
+            prompts: One prompt or several.
+            message: One message for all the prompts, or a list with one for each. It is required.
+            seed: Makes the sampling repeatable. It is not the key.
+            **sampling: Such as `new_tokens`: see `Sampling`.
         """
         prompts = as_strings("prompts", prompts)
         carrying = self.carrying(message, len(prompts))
@@ -75,5 +117,6 @@ class MessageScheme(Messenger):
         return [replace(text, message=sent) for text, sent in zip(texts, carrying.messages)]
 
     def read_back(self, texts: list[str]) -> list[Detection]:
-        hits = zip(self.detect(texts), self.messages)
-        return [replace(hit, detected=hit.message == sent) for hit, sent in hits]
+        """The verdicts on `texts` just written: `detected` if a search names the message that each was given."""
+        hits = self.detect(texts)
+        return [replace(hit, detected=hit.message == sent) for hit, sent in zip(hits, self.messages)]

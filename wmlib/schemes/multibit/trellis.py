@@ -20,7 +20,8 @@ from wmlib._plumbing.checks import check_count
 from wmlib.placement.carriers import FULL, Gumbel
 from wmlib.schemes.kth import TYPICAL_P
 from wmlib.schemes.multibit.base import Decoding, from_digits
-from wmlib.schemes.multibit.embedding import MessageScheme
+from wmlib.schemes.multibit.embedding import ENTRY_VALUES, MessageScheme, as_uniforms
+from wmlib.schemes.multibit.paths import forward, viterbi
 from wmlib.schemes.multibit.rivals import MIXED_NATS, SIZES
 from wmlib.stats import p_of_evidence
 from wmlib.writer import Writer
@@ -29,135 +30,177 @@ from wmlib.writer import Writer
 # These weights fit GPT-2's text, with more on p = 1 to cover edited tokens, whose u is uniform.
 TYPICAL_WEIGHTS = np.array([0.28, 0.21, 0.17, 0.15, 0.12, 0.07])
 MARKED_SHARES = np.linspace(0.1, 1, 10)  # of a text's tokens, where the rest are edited or another writer's
+SHARE_FOR_TWO = 1.5  # times the marked share that fits one message: the share that two are taken to mark
 DETOUR = 0.3  # the chance that a second message differs in a bit, soon after one in which it did
 RIVALS = 4  # other sizes that are decoded in full
 
 
 @cache
 def log_ratios() -> NDArray:
-    """For each 16-bit value: ln of how much likelier a marked token is to have it. The ratios average exactly 1."""
-    below = (np.arange(2**16 + 1)[:, None] / 2**16) ** (1 / TYPICAL_P) @ TYPICAL_WEIGHTS
-    return np.log(np.diff(below) * 2**16).astype(np.float32)
+    """For each value of an entry (2^16,): ln of how much likelier a token is to have it if marked.
 
-
-def viterbi(table: NDArray) -> list[int]:
-    """The windows along the best path through `table` (positions, windows), from all zeros to all zeros.
-
-    A window follows another by dropping its first bit and adding a last, so each has two possible predecessors.
+    A marked token's u is below x with chance F(x) = sum_p weight_p x^(1/p). A value's ratio is the rise of F over
+    its interval, divided by the interval's length. So the ratios average exactly 1.
     """
-    half, choices = table.shape[1] // 2, []
-    best = np.where(np.arange(half) == 0, np.float32(0), np.float32(-np.inf))  # by the bits that carry over
-    for row in table:
-        with_0, with_1 = (best.repeat(2) + row).reshape(2, half)  # by the first bit, which is now dropped
-        choices.append(with_1 > with_0)
-        best = np.maximum(with_0, with_1)
-    path = [0]
-    for chose_1 in reversed(choices):
-        path.append(int(chose_1[path[-1] // 2]) * half + path[-1] // 2)
-    return path[:0:-1]
-
-
-def forward(table: NDArray) -> float:
-    """ln of the sum of exp(score) over all those paths: the same recursion, with a sum in place of the best."""
-    half, log_scale = table.shape[1] // 2, 0.0
-    sums = np.where(np.arange(half) == 0, np.float32(0), np.float32(-1e30))
-    for row in table:
-        with_0, with_1 = (sums.repeat(2) + row).reshape(2, half)
-        sums = np.maximum(with_0, with_1) + np.log(1 + np.exp(-np.minimum(np.abs(with_0 - with_1), 30)))
-        log_scale += (top := float(sums.max()))
-        sums -= top  # keeps float32 precise
-    return log_scale + float(sums[0])
+    edges = np.arange(ENTRY_VALUES + 1) / ENTRY_VALUES
+    below = edges[:, None] ** (1 / TYPICAL_P) @ TYPICAL_WEIGHTS  # (2^16 + 1,): F at each edge
+    return np.log(np.diff(below) * ENTRY_VALUES).astype(np.float32)
 
 
 class Trellis(MessageScheme):
-    label, once_per_context = "trellis", True
+    """A context picks a window of the message's bits, which picks the noise of Gumbel-max sampling.
 
-    def __init__(self, key: Any, *, window: int, **rest: Any) -> None:
-        super().__init__(key, **rest)
+    A context and a token together seed a vector, whose entry w is the token's noise u under window w.
+
+    Args:
+        key: The secret.
+        bits: The size of a message.
+        window: The bits in a window, or `bits` if that is fewer. Each one more doubles the time to decode.
+        context: How many tokens before a token seed its noise and pick its position.
+        **common: `tokenizer` and `alpha`, as for any `Scheme`.
+    """
+
+    label = "trellis"
+    once_per_context = True  # the same noise would pick the same token again
+
+    def __init__(self, key: Any, *, bits: int, window: int, context: int, **common: Any) -> None:
+        super().__init__(key, bits=bits, context=context, **common)
         check_count("window", window, 1, 16)
         self.widest = window
         self.lay_out()
 
     def lay_out(self) -> None:
+        """Give a position to every window that holds any of the message."""
         self.window = min(self.widest, self.bits)
         self.symbols = self.bits + self.window - 1
 
     def spell(self, message: int) -> list[int]:
+        """The window at each position, as it slides over `message` from the most significant bit."""
         padded = message << (self.window - 1)
-        return [padded >> place & (2**self.window - 1) for place in reversed(range(self.symbols))]
+        mask = 2**self.window - 1
+        return [(padded >> shift) & mask for shift in reversed(range(self.symbols))]
 
     def push(self, writer: Writer, seeds: Tensor, symbols: Tensor) -> Tensor:
-        u = (keys.entries(keys.mix(seeds, writer.candidates), symbols) + 0.5) / 2**16
+        """Pick the `writer`'s candidate with the largest ln(u) / p, for its noise u under its row's window."""
+        vectors = keys.mix(seeds, writer.candidates)  # (B, K)
+        u = as_uniforms(keys.entries(vectors, symbols))
         return Gumbel().reweight(writer.probs, u, FULL)
 
     def vectors(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """For each token that counts (N,): the seed of the vector that its window reads, and its position."""
+        """For each token that counts (N,): the seed of its vector, and its position.
+
+        Args:
+            tokens: A text's token ids (T,).
+        """
         index, seeds, places = self.scored(tokens)
         return keys.mix(seeds, tokens[index]), places
 
     def table(self, tokens: Tensor) -> tuple[NDArray, int]:
-        """Each window's log-likelihood ratio at each position (positions, 2^window), and the tokens scored."""
+        """Each window's log-likelihood ratio at each position (positions, 2^window), and the tokens scored.
+
+        Args:
+            tokens: A text's token ids (T,).
+        """
         vectors, places = self.vectors(tokens)
-        table = np.zeros((self.symbols, 2**self.window), np.float32)
-        for seed, place in zip(vectors.tolist(), places.tolist()):
-            table[place] += log_ratios().take(keys.stretch(seed, 0, table.shape[1]))
+        windows = 2**self.window
+        table = np.zeros((self.symbols, windows), np.float32)
+        for vector, place in zip(vectors.tolist(), places.tolist()):
+            table[place] += log_ratios().take(keys.stretch(vector, 0, windows))
         return table, len(places)
 
     def decode(self, tokens: Tensor, claim: int | None = None) -> Decoding:
-        table, n = self.table(tokens)
-        guess, total = from_digits((window & 1 for window in viterbi(table)[: self.bits]), 1), forward(table)
+        """Find the best path through the table of a text's `tokens`, and test any message or the `claim`.
+
+        The evidence is ln of the mean likelihood ratio over all messages, or of the claim's own, and
+        p = exp(-evidence). The confidence is the best guess's share of the sum of all the ratios.
+        """
+        table, n_scored = self.table(tokens)
+        path = viterbi(table)
+        # Each of the first windows ends in a new bit of the message, and the rest in padding.
+        guess = from_digits([window & 1 for window in path[: self.bits]], width=1)
+        log_total = forward(table)
 
         def fit(message: int) -> float:
-            return float(table[range(self.symbols), self.spell(message)].sum(dtype=float))
+            along_path = table[range(self.symbols), self.spell(message)]
+            return float(along_path.sum(dtype=float))
 
-        evidence = (total - self.bits * math.log(2) if claim is None else fit(claim)) if n else 0.0
+        if n_scored == 0:
+            evidence = 0.0
+        elif claim is None:
+            evidence = log_total - self.bits * math.log(2)
+        else:
+            evidence = fit(claim)
+        tested = guess if claim is None else claim
+        best_fit = fit(guess)
         return Decoding(
             p_value=p_of_evidence(evidence),
-            n_scored=n,
+            n_scored=n_scored,
             score=evidence,
             best_guess=guess,
-            confidence=math.exp(min(fit(guess) - total, 0)),
-            lead=fit(guess) - fit(guess if claim is None else claim),
+            confidence=math.exp(min(best_fit - log_total, 0)),
+            lead=best_fit - fit(tested),
             fit=fit,
             is_mixed=lambda: self.second_message(tokens, guess) > MIXED_NATS,
         )
 
     def second_message(self, tokens: Tensor, guess: int) -> float:
-        """ln of how much likelier the text is if half of its marked tokens carry some other path than `guess`.
+        """ln of how much likelier a text is if half of its marked tokens carry some other path than the guess.
 
-        Viterbi's algorithm would splice two such paths into a third. The forward algorithm sums over the other.
+        Viterbi's algorithm would splice two such paths into a third. If a share s of the tokens is marked, a
+        token's likelihood ratio is 1 - s + s r for one message, and 1 - s + s r / 2 + s r' / 2 for two. Here r
+        is its ratio under the guess and r' under the other path, which the forward algorithm sums over.
+
+        Args:
+            tokens: The text's token ids (T,).
+            guess: The first message.
         """
         vectors, places = self.vectors(tokens)
-        path, ratios = self.spell(guess), np.exp(log_ratios())
-        own = ratios[keys.entries(vectors, torch.tensor(path)[places])]  # (N,) each token's, under the guess
-        alone = np.log1p(MARKED_SHARES[:, None] * (own - 1)).sum(1)
+        path = self.spell(guess)
+        ratios = np.exp(log_ratios())
+        own_entries = keys.entries(vectors, torch.tensor(path)[places])
+        own_ratios = ratios[own_entries.numpy()]  # (N,): r
+        alone = np.log1p(MARKED_SHARES[:, None] * (own_ratios - 1)).sum(1)  # (shares,): one message's fit
+
         # The other writer's tokens looked unmarked to that fit, wherever the two paths part.
-        share = min(1.5 * float(MARKED_SHARES[alone.argmax()]), 1.0)
+        share = min(SHARE_FOR_TWO * float(MARKED_SHARES[alone.argmax()]), 1.0)
+        without_other = 1 - share + share * own_ratios / 2  # (N,)
         table = self._detours(path)
-        rest = (1 - share + share * own / 2).tolist()
-        for seed, place, base in zip(vectors.tolist(), places.tolist(), rest):
-            table[place] += np.log(base + share / 2 * ratios.take(keys.stretch(seed, 0, table.shape[1])))
+        for vector, place, rest in zip(vectors.tolist(), places.tolist(), without_other.tolist()):
+            other_ratios = ratios.take(keys.stretch(vector, 0, 2**self.window))  # (2^window,): r'
+            table[place] += np.log(rest + share / 2 * other_ratios)
         return forward(table) - float(alone.max())
 
     def _detours(self, path: list[int]) -> NDArray:
         """ln of a prior (positions, 2^window) over other paths, which seldom leave `path` and soon come back."""
-        differences = np.arange(2**self.window)
-        parting = np.where(differences >> 1, DETOUR, 1 / (self.bits + 1))
-        prior = np.log(np.where(differences & 1, parting, 1 - parting)).astype(np.float32)
+        differences = np.arange(2**self.window)  # the XOR of the two paths' windows
+        has_parted = (differences >> 1) != 0
+        last_bit_differs = (differences & 1) != 0
+        chance_to_differ = np.where(has_parted, DETOUR, 1 / (self.bits + 1))
+        prior = np.where(last_bit_differs, chance_to_differ, 1 - chance_to_differ)
+        log_prior = np.log(prior).astype(np.float32)
         table = np.zeros((self.symbols, len(prior)), np.float32)
         for place, window in enumerate(path[: self.bits]):  # the padding after that leaves no choice
-            table[place] = prior.take(differences ^ window)
+            table[place] = log_prior.take(differences ^ window)
         return table
 
     def rival_sizes(self, tokens: Tensor) -> Iterable[int]:
-        """A decoding is dear. At the true size, the tokens that do not fit 0 lie in one run of positions."""
+        """The few sizes at which a text's `tokens` were likeliest written, for a decoding is dear.
+
+        A small message is zeros but for one run of positions. So at its true size the tokens that do not fit
+        message 0 lie together, and at any other they are scattered.
+        """
         index, seeds, _ = self.scored(tokens)
-        fits = log_ratios()[keys.entries(keys.mix(seeds, tokens[index]), torch.tensor(0))]
-        hashes = self.key.seeds(tokens[:-1].unfold(0, self.context, 1)[index - self.context], "place").numpy()
+        zero_entries = keys.entries(keys.mix(seeds, tokens[index]), torch.tensor(0))
+        fits = log_ratios()[zero_entries.numpy()]  # (N,) under a window of zeros
+        surplus = fits - fits.mean() / 2  # on average, above 0 only for the tokens that do fit
+        contexts = tokens[:-1].unfold(0, self.context, 1)[index - self.context]  # (N, context)
+        hashes = self.key.seeds(contexts, "place").numpy()  # as in `place`, and made once for all sizes
 
         def worst_run(bits: int) -> float:
-            symbols = self.resized(bits).symbols
-            sums = np.append(0, np.bincount(hashes % symbols, fits - fits.mean() / 2, symbols).cumsum())
-            return float((sums - np.maximum.accumulate(sums)).min())
+            """The least total surplus of any run of positions, at this size."""
+            positions = self.resized(bits).symbols
+            by_position = np.bincount(hashes % positions, weights=surplus, minlength=positions)
+            running = np.append(0, by_position.cumsum())
+            return float((running - np.maximum.accumulate(running)).min())
 
         return sorted(SIZES, key=worst_run)[:RIVALS]
