@@ -1,5 +1,6 @@
 """The rules that every scheme with a message must keep, beyond those of test_schemes."""
 
+import math
 import random
 from functools import cache
 
@@ -13,7 +14,10 @@ from wmlib.evaluation.attacks import replace_words
 from wmlib.evaluation.harness import compare
 from wmlib.evaluation.summary import recovery
 from wmlib.placement.replay import ReplayWriter, Traces
+from wmlib.results import MIXED
 from wmlib.schemes.base import NoMarkWarning
+from wmlib.schemes.multibit import trust
+from wmlib.schemes.multibit.base import Decoding
 from wmlib.schemes.multibit.rivals import SHARES, second_message
 from wmlib.writer import seeded
 
@@ -39,17 +43,26 @@ class Dice(ReplayWriter):
         return self.tokens[:, self.step - width : self.step]
 
 
-def written(mark, messages, length):
+def finished_writer(mark, messages, length, vocabulary=48_000):
+    """A `Dice` that has written a text for each message."""
     with seeded(0):
         shape = (len(messages), length, 16)
-        offers = torch.randint(3000, shape) * 16 + torch.arange(16)
+        offers = torch.randint(vocabulary // 16, shape) * 16 + torch.arange(16)
         traces = Traces(
             offers[..., 0], offers, torch.full(shape, 1 / 16), torch.zeros(*shape[:2], 0), torch.zeros(0)
         )
-        carrying = mark.with_key(mark.key)
-        carrying.messages = messages
-        carrying.embed(writer := Dice(traces, torch.arange(len(messages)), length))
-    return writer.tokens
+        writer = Dice(traces, torch.arange(len(messages)), length)
+        mark.carrying(messages, len(messages)).embed(writer)
+    return writer
+
+
+def written(mark, messages, length):
+    return finished_writer(mark, messages, length).tokens
+
+
+def random_messages(seed, count):
+    rng = random.Random(seed)
+    return [rng.getrandbits(12) for _ in range(count)]
 
 
 def verdict(mark, tokens, claim=None):
@@ -59,17 +72,45 @@ def verdict(mark, tokens, claim=None):
     return claiming.readings([tokens])[0].whole.hit
 
 
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_built_in_scheme_is_made_as_a_readers_own_would_be(variant):
+    assert type(made(variant)).__bases__ == (wmlib.MessageScheme,)
+
+
+@pytest.mark.parametrize(("name", "counted"), [("mpac", [1, 2, 4, 5]), ("trellis", [1, 2, 5])])
+def test_repeated_evidence_is_scored_once(name, counted):
+    mark = wmlib.scheme(name, "k", context=1)
+    tokens = torch.tensor([7, 8, 7, 8, 9, 7])  # the pair 7 8 recurs, and so does the context 8
+    index, seeds, _ = mark.scored(tokens)
+    assert index.tolist() == counted
+    assert torch.equal(seeds, mark.key.seeds(tokens[index - 1, None], name))
+
+
+@pytest.mark.parametrize("name", ["mpac", "trellis"])
+def test_a_context_that_recurs_is_marked_again_only_if_it_can_be_scored_again(name):
+    mark = wmlib.scheme(name, "k", context=1)
+    writer = finished_writer(mark, [5], length=60, vocabulary=16)
+    tokens = writer.tokens[0].tolist()
+    marked = list(range(1, 60))
+    if name == "trellis":
+        marked = [step for step in marked if tokens[step - 1] not in tokens[: step - 1]]
+    assert writer.strengths[0].nonzero()[:, 0].tolist() == marked
+    assert (writer.kl[0] > 1e-4).nonzero()[:, 0].tolist() == marked
+
+
 @pytest.mark.parametrize("bits", [1, 2, 7, 12])
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_every_size_round_trips_and_no_guess_is_too_large(variant, bits):
-    mark, sent = made(variant, bits), [0, 2**bits - 1, random.Random(bits).getrandbits(bits)]
+    mark = made(variant, bits)
+    sent = [0, 2**bits - 1, random.Random(bits).getrandbits(bits)]
     assert [mark.decode(tokens).best_guess for tokens in written(mark, sent, 260)] == sent
     assert all(0 <= hit.best_guess < 2**bits for hit in mark.detect(["", *python_docs(20)[:20]]))
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_trusted_message_is_seldom_wrong_however_little_evidence_is_left(variant):
-    mark, sent = made(variant), [*map(random.Random(0).getrandbits, [12] * 60)]
+    mark = made(variant)
+    sent = random_messages(seed=0, count=60)
     hits = [
         (verdict(mark, tokens[:length]), message)
         for tokens, message in zip(written(mark, sent, 200), sent)
@@ -82,13 +123,13 @@ def test_a_trusted_message_is_seldom_wrong_however_little_evidence_is_left(varia
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_claim_needs_less_text_and_a_near_miss_is_refused(variant):
-    mark, sent = made(variant), [*map(random.Random(1).getrandbits, [12] * 20)]
-    texts = [*zip(written(mark, sent, 300), sent)]
+    mark = made(variant)
+    sent = random_messages(seed=1, count=20)
+    texts = list(zip(written(mark, sent, 300), sent))
     assert all(verdict(mark, tokens, message).message == message for tokens, message in texts)
     assert not any(verdict(mark, tokens, message ^ 16).detected for tokens, message in texts)
-    claimed, blind = (
-        [mark.decode(t[:20], m if claim else None).p_value for t, m in texts] for claim in (1, 0)
-    )
+    claimed = [mark.decode(tokens[:20], message).p_value for tokens, message in texts]
+    blind = [mark.decode(tokens[:20]).p_value for tokens, _ in texts]
     assert sum(a < b for a, b in zip(claimed, blind)) >= 18
 
 
@@ -105,7 +146,8 @@ def test_numbers_bytes_and_strings_come_back_from_real_text(prompts):
 
 
 def test_each_prompt_keeps_its_own_message_however_it_is_batched(tiny):
-    mark, prompts = made("trellis"), ["a", "a much longer prompt than that", "two words"]
+    mark = made("trellis")
+    prompts = ["a", "a much longer prompt than that", "two words"]
     out = mark.generate(tiny, prompts, message=[1, 2, 3], new_tokens=40, seed=0, batch_size=2)
     assert [mark.decode(torch.tensor(text.tokens)).best_guess for text in out] == [1, 2, 3]
 
@@ -124,6 +166,8 @@ def test_too_many_bits_for_the_text_says_so(tiny):
         ("cyclic-shift", 25, 0, "25 bits are too many: this decoder can search 24. Use 'trellis'"),
         ("segments", 65, 0, "Use 'trellis'"),
         ("trellis", 8, -1, "whole number from 0"),
+        ("trellis", 8, True, "whole number from 0"),
+        ("trellis", 8, b"\0\1", "needs 16 bits"),
         ("trellis", 8, 1.0, "whole number from 0"),
         ("trellis", 8, None, "whole number from 0, bytes or a string, not None"),
         ("trellis", 8, [1, 2], "one for each of the 1 texts, not 2"),
@@ -152,16 +196,80 @@ def test_the_harness_sends_random_messages_and_keeps_every_bit(gpt2, prompts, tm
         assert rows.sent.nunique() == 2 and rows.sent.max() > 2**64
         assert list(rows.best_guess) == [hit.best_guess for hit in schemes["wide"].detect(rows.text)]
     found = recovery(table).loc["wide", "none"]
-    assert (
-        found.match.value == found.right.value == found.wrong.value == 0
-        and 0.3 < found.bit_accuracy.value < 0.8
-    )
+    assert found.match.value == found.right.value == found.wrong.value == 0
+    assert 0.3 < found.bit_accuracy.value < 0.8
+
+
+class Scripted(wmlib.MessageScheme):
+    """A scheme of 8 bits whose decoder is sure of message 5, and that says whatever else it is told to."""
+
+    spell = push = None
+
+    def __init__(self, shorter=None, likelier=None, **found):
+        super().__init__("k", bits=8, context=1)
+        self.look_alike = lambda message: shorter
+        self.likelier_size = lambda tokens, found, message: likelier
+        self.found = Decoding(1e-9, 10, 6.0, best_guess=5, confidence=1.0)._replace(**found)
+
+    def decode(self, tokens, claim=None):
+        return self.found
+
+
+@pytest.mark.parametrize(
+    ("script", "claim", "detected", "message", "problem"),
+    [
+        ({}, None, True, 5, None),
+        ({"p_value": 0.001}, None, True, 5, None),
+        ({"p_value": 0.0011}, None, False, None, None),
+        ({"p_value": 0.5, "least_p": 0.25}, None, False, None, "too short"),
+        ({"confidence": 0.995}, None, True, 5, None),
+        ({"confidence": 0.994}, None, True, None, None),
+        ({"is_mixed": lambda: True}, None, True, None, MIXED),
+        ({"shorter": 4}, None, True, None, "a message of 4 bits leaves this very mark"),
+        ({"likelier": 16}, None, True, None, "fits a message of 16 bits better than one of 8"),
+        ({}, 5, True, 5, None),
+        ({"shorter": 4}, 5, True, 5, None),
+        ({"confidence": 0.994}, 5, True, None, None),
+        ({"is_mixed": lambda: True}, 5, False, None, MIXED),
+        ({"likelier": 16}, 5, False, None, "fits a message of 16 bits better than one of 8"),
+        # One bit away, a rival must lead by ln 2 = 0.69. Two bits away, by ln 2 + ln(28 / 8) = 1.95.
+        ({"lead": 0.68}, 4, True, None, None),
+        ({"lead": 0.70}, 4, False, None, "another message fits"),
+        ({"lead": 1.94}, 6, True, None, None),
+        ({"lead": 1.96}, 6, False, None, "another message fits"),
+        ({"fit": lambda message: 0.68 if message == 6 + 128 else 0}, 6, True, None, None),
+        ({"fit": lambda message: 0.70 if message == 6 + 128 else 0}, 6, False, None, "another message fits"),
+    ],
+)
+def test_each_rule_of_trust(script, claim, detected, message, problem):
+    hit = verdict(Scripted(**script), torch.arange(10), claim)
+    assert (hit.detected, hit.message, hit.mixed) == (detected, message, problem == MIXED)
+    assert hit.detected == (hit.p_value <= 0.001)
+    if problem is None:
+        assert hit.problem is None
+    else:
+        assert problem in hit.problem
+
+
+def test_a_rival_size_pays_for_the_messages_that_it_tried():
+    lead = trust.lead_over_zero(0b101, rival_fit={0b101: 10.0}.get, fit={0: 3.0}.get)
+    assert lead == pytest.approx(10 - math.log(8) - 3)
+
+
+@pytest.mark.parametrize("claim", [None, 0])
+def test_a_text_with_one_scored_token_can_be_detected_at_a_lax_alpha(claim):
+    mark = wmlib.scheme("trellis", "k", bits=1, alpha=0.5)
+    hits = [verdict(mark, tokens, claim) for tokens in written(mark, [0] * 8, length=3)]
+    assert all(hit.n_scored == 1 for hit in hits)
+    assert any(hit.detected for hit in hits)
 
 
 def test_two_writers_votes_by_hand():
     # Under the second message alone the first kind of vote is half as likely, and the other twice as likely.
-    first, second = np.array([[2.0, 0.5]]), np.array([[0.5, 2.0]])
-    one_writer, two_writers = np.array([[[30, 0]]]), np.array([[[15, 15]]])
+    first = np.array([[2.0, 0.5]])
+    second = np.array([[0.5, 2.0]])
+    one_writer = np.array([[[30, 0]]])
+    two_writers = np.array([[[15, 15]]])
     assert second_message(one_writer, first, second) == pytest.approx(np.log(0.5), abs=0.001)
     blends = [((2 - 1.5 * share) * (0.5 + 1.5 * share)) ** 15 for share in SHARES]
     assert second_message(two_writers, first, second) == pytest.approx(np.log(0.5 + 0.5 * np.mean(blends)))
@@ -169,13 +277,17 @@ def test_two_writers_votes_by_hand():
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_two_writers_texts_name_one_of_them_or_nobody(variant):
-    mark, sent = made(variant), random.Random(2).sample(range(1000, 1100), 12)
+    mark = made(variant)
+    sent = random.Random(2).sample(range(1000, 1100), 12)
     texts = written(mark, sent, 200)
+    mixed = 0
     for i in range(0, 12, 2):
         turns = texts[i : i + 2].view(2, 8, 25).transpose(0, 1)
         hits = [verdict(mark, tokens.flatten()) for tokens in (texts[i : i + 2], turns)]
         assert all(hit.detected and hit.message in (None, *sent[i : i + 2]) for hit in hits)
         assert all(hit.mixed for hit in hits if hit.message is None)
+        mixed += sum(hit.mixed for hit in hits)
+    assert mixed >= 9  # of 12
 
 
 @pytest.mark.parametrize(
@@ -191,8 +303,10 @@ def test_another_size_gives_no_wrong_name(name, bits, read_as):
 
 
 def test_two_users_texts_are_mixed_and_locate_tells_them_apart(prompts):
-    gpt2, mark = wmlib.load_model(dtype=torch.float32), wmlib.scheme("trellis", "k")
-    users, human = ["user1033", "user3439"], python_docs(200)[0]
+    gpt2 = wmlib.load_model(dtype=torch.float32)
+    mark = wmlib.scheme("trellis", "k")
+    users = ["user1033", "user3439"]
+    human = python_docs(200)[0]
     first, second = (
         one.text for one in mark.generate(gpt2, prompts[:2], message=users, seed=0, stop_at_eos=False)
     )
@@ -206,7 +320,32 @@ def test_two_users_texts_are_mixed_and_locate_tells_them_apart(prompts):
 
 
 def test_a_message_that_repeats_a_shorter_one_is_verified_but_not_named_blind():
-    (long,), (short,) = written(made("mpac", 16), [0xA5A5], 200), written(made("mpac", 8), [0xA5], 200)
+    (long,) = written(made("mpac", 16), [0xA5A5], 200)
+    (short,) = written(made("mpac", 8), [0xA5], 200)
     assert torch.equal(long, short)
     blind, claimed = (verdict(made("mpac", 16), long, claim) for claim in (None, 0xA5A5))
     assert (blind.detected, blind.best_guess, blind.message, claimed.message) == (True, 0xA5A5, None, 0xA5A5)
+
+
+def test_small_segments_spell_a_shorter_message_in_narrower_digits():
+    wide = wmlib.scheme("segments", "k", bits=32, code=False)
+    narrow = wmlib.scheme("segments", "k", bits=16, code=False)
+    assert wide.spell(0x0F030800) == narrow.spell(0xF380)
+    assert wide.look_alike(0x0F030800) == 16
+    assert wide.look_alike(0xFF030800) is None
+
+
+@pytest.mark.parametrize(("name", "bits", "read_as"), [("trellis", 40, 24), ("cohen", 32, 3)])
+def test_a_small_id_read_at_another_size_is_not_named_as_zero(name, bits, read_as):
+    settings = {"window": 6} if name == "trellis" else {}
+    mark = wmlib.scheme(name, "k", bits=bits, **settings)
+    reader = wmlib.scheme(name, "k", bits=read_as, **settings)
+    one, zero = (verdict(reader, tokens) for tokens in written(mark, [1, 0], 400))
+    assert (one.detected, one.best_guess, one.message) == (True, 0, None)
+    assert f"fits a message of {bits} bits better" in one.problem
+    assert zero.message == 0
+
+
+def test_rival_sizes_are_those_that_spell_differently():
+    assert wmlib.scheme("mpac", "k", radix=4).rival_sizes(None)[:3] == [4, 6, 8]
+    assert wmlib.scheme("segments", "k").rival_sizes(None) == list(range(4, 65))
