@@ -14,7 +14,7 @@ from wmlib.evaluation.attacks import delete_highest, delete_words
 from wmlib.evaluation.harness import compare
 from wmlib.evaluation.judge import Judge
 from wmlib.evaluation.summary import against_twins
-from wmlib.live import LiveWriter
+from wmlib.sampling import LiveWriter
 
 CORPUS = wmlib.load_corpus("news", limit=6)
 

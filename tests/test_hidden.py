@@ -5,12 +5,11 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import wmlib
-from wmlib.live import LiveWriter
 from wmlib.placement.hidden import Hidden, learn_hidden, score_gradients
 from wmlib.placement.replay import Live, record
 from wmlib.placement.rules import Always
 from wmlib.placement.training import Task
-from wmlib.sampling import Sampling
+from wmlib.sampling import LiveWriter, Sampling
 from wmlib.writer import seeded
 
 

@@ -1,4 +1,8 @@
-"""Generating text from a live model. The order is always: temperature, truncation, watermark."""
+"""Generating text from a live model. The order is always: temperature, truncation, watermark.
+
+`generate` makes a `LiveWriter` for each batch of prompts, and hands it to a loop that runs it to its end.
+That loop is all that differs between unmarked text and each scheme's.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -10,10 +14,12 @@ from torch import Tensor
 from wmlib._plumbing.checks import as_strings, check_count, check_length, check_number
 from wmlib._plumbing.progress import progress
 from wmlib.keys import mix
-from wmlib.live import LiveWriter
+from wmlib.models.batch import CachedBatch
 from wmlib.models.causal import LanguageModel
 from wmlib.results import Generation, Steps
-from wmlib.writer import Writer, seed_or_fresh, seeded
+from wmlib.writer import Writer, project, seed_or_fresh, seeded
+
+__all__ = ["LiveWriter", "Sampling", "encode_prompts", "generate", "leave_unmarked"]
 
 BATCH_TOKENS = 36_000  # prompt and new tokens in one batch, which bounds the cache's memory
 LONGEST_TOKEN = 256  # characters
@@ -23,12 +29,12 @@ LONGEST_TOKEN = 256  # characters
 class Sampling:
     """How to sample. Each field is a keyword of `generate`."""
 
-    new_tokens: int = 200
-    temperature: float = 1.0  # 0 is greedy decoding, which leaves no room for a mark
-    top_k: int | None = 50  # None keeps the whole vocabulary, and is much slower
-    top_p: float = 1.0
+    new_tokens: int = 200  # the most tokens to add to a prompt
+    temperature: float = 1.0  # divides the logits; 0 is greedy decoding, which leaves no room for a mark
+    top_k: int | None = 50  # keep this many of the likeliest tokens; None keeps all, and is much slower
+    top_p: float = 1.0  # of those, keep the fewest whose probabilities add up to this
     stop_at_eos: bool = True  # False forbids the end token, so that every text has `new_tokens`
-    batch_size: int = 64
+    batch_size: int = 64  # the most texts to write at once
     keep_steps: bool = False  # store each step's distributions in `Generation.steps`
 
     def __post_init__(self) -> None:
@@ -41,71 +47,109 @@ class Sampling:
 
     @classmethod
     def of(cls, lm: LanguageModel, keywords: dict[str, Any]) -> Sampling:
-        """The settings of a call to `generate`, whose likeliest slips are those of a transformers user."""
+        """The settings of a call to `generate`, checked for the slips that a transformers user would make.
+
+        Args:
+            lm: What was passed as the model.
+            keywords: What was passed as settings.
+        """
         if not isinstance(lm, LanguageModel):
             raise TypeError(
                 f"the model must come from wmlib.load_model(name), and not be a {type(lm).__name__}"
             )
-        if unknown := keywords.keys() - cls.__annotations__:
-            raise TypeError(
-                f"unknown keyword {min(unknown)!r}: choose from seed, {', '.join(cls.__annotations__)}"
-            )
+        known = cls.__annotations__.keys()
+        if unknown := keywords.keys() - known:
+            raise TypeError(f"unknown keyword {min(unknown)!r}: choose from seed, {', '.join(known)}")
         return cls(**keywords)
 
+    def scale(self, logits: Tensor) -> Tensor:
+        """Divide by the temperature, unless it is 0, when there is only one candidate anyway.
+
+        Args:
+            logits: Logits of any shape, or a shift in them.
+        """
+        return logits / (self.temperature or 1)
+
     def truncate(self, logits: Tensor) -> tuple[Tensor, Tensor]:
-        """The candidates (B, K), likeliest first, and their distribution (B, K), from logits (B, V)."""
-        k = 1 if self.temperature == 0 else min(self.top_k or logits.shape[-1], logits.shape[-1])
-        top, candidates = logits.topk(k)
-        probs = (top.float().cpu() / (self.temperature or 1)).softmax(-1)
+        """Turn the model's logits into p, the distribution that unmarked text is sampled from.
+
+            p = softmax(the top_k logits / temperature), cut down to top_p and normalised again
+
+        Args:
+            logits: The model's logits (B, V), on any device.
+
+        Returns:
+            The candidates (B, K), likeliest first, and p (B, K), which is 0 for those that `top_p` cuts.
+        """
+        top_logits, candidates = logits.topk(self._candidate_count(logits.shape[-1]))  # (B, K)
+        probs = self.scale(top_logits.float().cpu()).softmax(-1)
         if self.top_p < 1:
-            probs[:, 1:] *= probs.cumsum(-1)[:, :-1] < self.top_p
+            # The likeliest always stays. Each other stays if those before it fall short of top_p.
+            mass_before = probs.cumsum(-1)[:, :-1]  # (B, K - 1)
+            probs[:, 1:] *= mass_before < self.top_p
             probs /= probs.sum(-1, keepdim=True)
         return candidates.cpu(), probs
 
-
-def encode_prompts(lm: LanguageModel, prompts: list[str], new_tokens: int) -> list[list[int]]:
-    """Token ids for each prompt, all checked before any work starts. An empty prompt starts a new document."""
-    if lm.max_tokens:
-        check_length(prompts, LONGEST_TOKEN * lm.max_tokens)  # spares tokenising what cannot fit
-    encoded = lm.tokenizer.encode(prompts, as_prompt=True)
-    for index, tokens in enumerate(encoded):
-        if not tokens:
-            start = lm.model.generation_config.bos_token_id
-            if start is None:
-                raise ValueError(f"prompt {index} is empty, and {lm.name} has no start token to use instead")
-            tokens.append(start)
-        if lm.max_tokens and len(tokens) + new_tokens > lm.max_tokens:
-            raise ValueError(
-                f"prompt {index} is too long: its {len(tokens)} tokens and {new_tokens} new ones exceed the "
-                f"{lm.max_tokens} that {lm.name} can take. Shorten the prompt or lower new_tokens"
-            )
-    return encoded
+    def _candidate_count(self, vocabulary_size: int) -> int:
+        """K, the number of candidates at each step."""
+        if self.temperature == 0:
+            return 1
+        if self.top_k is None:
+            return vocabulary_size
+        return min(self.top_k, vocabulary_size)
 
 
-def _batches(prompts: list[list[int]], sampling: Sampling) -> Iterator[list[int]]:
-    """Indices of prompts, grouped by length so that little is padding."""
-    order, start = sorted(range(len(prompts)), key=lambda i: -len(prompts[i])), 0
-    while start < len(order):
-        fitting = BATCH_TOKENS // (len(prompts[order[start]]) + sampling.new_tokens)
-        size = max(1, min(sampling.batch_size, fitting))
-        yield order[start : start + size]
-        start += size
+class LiveWriter(Writer):
+    """A writer whose offers come from a model, which reads each token as it is written.
 
+    Args:
+        lm: The model.
+        prompts: Each row's prompt, as token ids from `encode_prompts`.
+        seeds: One sampling seed for each row (B,).
+        sampling: How to sample.
+    """
 
-def _generation(writer: LiveWriter, steps: Steps | None, row: int, prompt: str) -> Generation:
-    n = int(writer.lengths[row])
-    tokens = writer.tokens[row, :n].tolist()
-    return Generation(
-        text=writer.lm.tokenizer.decode(tokens),
-        kl=float(writer.kl[row].sum()),
-        prompt=prompt,
-        tokens=tokens,
-        strengths=writer.strengths[row, :n].tolist(),
-        steps=steps and Steps(*(part[row, :n] for part in steps)),
-    )
+    def __init__(
+        self, lm: LanguageModel, prompts: list[list[int]], seeds: Tensor, sampling: Sampling
+    ) -> None:
+        end_tokens = lm.end_tokens if sampling.stop_at_eos else []
+        super().__init__(seeds, sampling.new_tokens, end_tokens, sampling.keep_steps)
+        self.lm = lm
+        self.sampling = sampling
+        # A control token leaves no trace in the string that a detector reads, so it may only end a text.
+        control_tokens = {*lm.tokenizer.special, *lm.end_tokens}
+        forbidden = sorted(control_tokens - set(end_tokens))
+        self._batch = CachedBatch(lm, prompts, sampling.new_tokens, forbidden)
+        self._offer()
+
+    def advance(self) -> None:
+        self._batch.append(self.tokens[:, self.step - 1], self.alive)
+        self._offer()
+
+    def _offer(self) -> None:
+        """Make the step's offer from the model's logits for the next token."""
+        candidates, probs = self.sampling.truncate(self._batch.logits)
+        # The model stops working on rows that have ended, but an offer has a line for every row.
+        self.candidates = self._batch.for_all_rows(candidates)
+        self.probs = self._batch.for_all_rows(probs)
+        self.hidden = self._batch.for_all_rows(self._batch.hidden)
+
+    def logit_shift(self, nudge: Tensor, layer: int | None) -> Tensor:
+        if nudge.shape[1] != self.hidden.shape[1]:
+            raise ValueError(f"this hidden carrier was learned for another model than {self.lm.name}")
+        if layer is None:  # the logits are linear in the last hidden state, so the model need not run again
+            shift = project(self.lm.embeddings, self.candidates, nudge)
+        else:
+            shift = self._batch.logit_shift(self.candidates, nudge, layer)
+        return self.sampling.scale(shift)
 
 
 def leave_unmarked(writer: Writer) -> None:
+    """The loop that marks nothing: it hands back q = p at every step.
+
+    Args:
+        writer: The batch to write.
+    """
     while not writer.done:
         writer.write(writer.probs)
 
@@ -120,20 +164,91 @@ def generate(
 ) -> list[Generation]:
     """Continue each prompt: unmarked, unless `embed` runs the writer otherwise.
 
-    The same seed gives the same texts, and None gives fresh ones. For other keywords, see `Sampling`.
+    Args:
+        lm: The model, from `load_model`.
+        prompts: One prompt, or several.
+        seed: The same seed gives the same texts, and None gives fresh ones.
+        embed: The loop that runs each batch's writer to its end, such as a scheme's `embed`.
+        **sampling: Any fields of `Sampling`, such as `new_tokens`.
+
+    Returns:
+        One `Generation` for each prompt, in the prompts' order.
     """
-    settings, prompts, seed = Sampling.of(lm, sampling), as_strings("prompts", prompts), seed_or_fresh(seed)
+    settings = Sampling.of(lm, sampling)
+    prompts = as_strings("prompts", prompts)
+    seed = seed_or_fresh(seed)
     encoded = encode_prompts(lm, prompts, settings.new_tokens)
+
     finished: dict[int, Generation] = {}
     with progress(total=len(prompts), desc="generating", unit="text") as bar:
-        for rows in _batches(encoded, settings):
-            seeds = mix(torch.tensor(seed), torch.tensor(rows))
-            with seeded(seed, rows[0]):
-                writer = LiveWriter(lm, [encoded[i] for i in rows], seeds, settings)
-                writer.numbers = rows
+        for numbers in _batches(encoded, settings):
+            # A row's seed depends on its prompt's place in the list, and not on which batch it falls in.
+            row_seeds = mix(torch.tensor(seed), torch.tensor(numbers))  # (B,)
+            with seeded(seed, numbers[0]):  # for any random numbers that `embed` takes from torch
+                writer = LiveWriter(lm, [encoded[number] for number in numbers], row_seeds, settings)
+                writer.numbers = numbers
                 embed(writer)
-            steps = writer.steps()
-            finished |= {i: _generation(writer, steps, row, prompts[i]) for row, i in enumerate(rows)}
+            written = _generations(writer, [prompts[number] for number in numbers])
+            finished.update(zip(numbers, written))
             del writer  # frees its cache before the next is built
-            bar.update(len(rows))
-    return [finished[i] for i in range(len(prompts))]
+            bar.update(len(numbers))
+    return [finished[number] for number in range(len(prompts))]
+
+
+def encode_prompts(lm: LanguageModel, prompts: list[str], new_tokens: int) -> list[list[int]]:
+    """Token ids for each prompt, all checked before any work starts.
+
+    Args:
+        lm: The model that is to continue them.
+        prompts: The prompts. An empty one starts a new document.
+        new_tokens: How many more tokens must fit after each.
+    """
+    if lm.max_tokens:
+        check_length(prompts, LONGEST_TOKEN * lm.max_tokens)  # spares tokenising what cannot fit
+    encoded = lm.tokenizer.encode(prompts, as_prompt=True)
+    for index, tokens in enumerate(encoded):
+        if not tokens:
+            start_token = lm.model.generation_config.bos_token_id
+            if start_token is None:
+                raise ValueError(f"prompt {index} is empty, and {lm.name} has no start token to use instead")
+            tokens.append(start_token)
+        if lm.max_tokens and len(tokens) + new_tokens > lm.max_tokens:
+            raise ValueError(
+                f"prompt {index} is too long: its {len(tokens)} tokens and {new_tokens} new ones exceed the "
+                f"{lm.max_tokens} that {lm.name} can take. Shorten the prompt or lower new_tokens"
+            )
+    return encoded
+
+
+def _batches(prompts: list[list[int]], sampling: Sampling) -> Iterator[list[int]]:
+    """The prompts' indices in batches, grouped by length so that little is padding."""
+    longest_first = sorted(range(len(prompts)), key=lambda number: -len(prompts[number]))
+    start = 0
+    while start < len(longest_first):
+        longest_prompt = prompts[longest_first[start]]
+        rows_that_fit = BATCH_TOKENS // (len(longest_prompt) + sampling.new_tokens)
+        size = max(1, min(sampling.batch_size, rows_that_fit))
+        yield longest_first[start : start + size]
+        start += size
+
+
+def _generations(writer: LiveWriter, prompts: list[str]) -> list[Generation]:
+    """What a finished writer wrote after each row's prompt, cut off where that row ended."""
+    batch_steps = writer.steps()
+    generations = []
+    for row, prompt in enumerate(prompts):
+        length = int(writer.lengths[row])
+        tokens = writer.tokens[row, :length].tolist()
+        steps = None
+        if batch_steps is not None:
+            steps = Steps(*(field[row, :length] for field in batch_steps))
+        generation = Generation(
+            text=writer.lm.tokenizer.decode(tokens),
+            kl=float(writer.kl[row].sum()),
+            prompt=prompt,
+            tokens=tokens,
+            strengths=writer.strengths[row, :length].tolist(),
+            steps=steps,
+        )
+        generations.append(generation)
+    return generations

@@ -13,10 +13,9 @@ from torch import Tensor
 
 from wmlib._plumbing.checks import as_strings
 from wmlib._plumbing.storage import checksum, load_tensors, save_tensors
-from wmlib.live import LiveWriter
 from wmlib.models.causal import LanguageModel
 from wmlib.results import kept
-from wmlib.sampling import Sampling, encode_prompts, generate
+from wmlib.sampling import LiveWriter, Sampling, encode_prompts, generate
 from wmlib.writer import Writer, project, random_seeds
 
 
