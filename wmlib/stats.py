@@ -1,4 +1,12 @@
-"""Exact tests: the law of a sum of token scores when the text knows nothing of the key."""
+"""Exact tests: the law of a sum of token scores when the text knows nothing of the key.
+
+A detector gives each of n tokens a keyed score, leaving out repeats, and adds them up. If the text was written
+without the key, which is the *null hypothesis*, the scores are independent draws from a known law. So
+
+    p-value = P(the sum of n such draws >= the total that was seen)
+
+can be computed exactly, and flagging a text when p <= alpha flags at most a share alpha of unmarked texts.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -9,56 +17,105 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
+__all__ = [
+    "Binomial",
+    "Exponential",
+    "Normal",
+    "Null",
+    "calibrated_threshold",
+    "least_kl",
+    "p_of_evidence",
+    "thresholds",
+]
+
 SMALLEST_P = 1e-300  # reported in place of an underflow, so that log p is always finite
+HALVINGS = 50  # in a bisection, enough to come near a float64's precision
 
 
 class Null(ABC):
-    """The law of one token's score under the null hypothesis, and so of a sum of `n` of them."""
+    """The law of one token's score under the null hypothesis, and so of a sum of `n` of them.
+
+    A subclass gives `mean`, `std` and `tail`. Every method takes arrays, which it broadcasts together.
+    """
 
     @property
     @abstractmethod
-    def mean(self) -> float: ...
+    def mean(self) -> float:
+        """The mean of one token's score."""
 
     @property
     @abstractmethod
-    def std(self) -> float: ...
+    def std(self) -> float:
+        """The standard deviation of one token's score."""
 
     @abstractmethod
     def tail(self, total: NDArray, n: NDArray) -> NDArray:
-        """P(sum of n scores >= total), for n >= 1."""
+        """P(sum of n scores >= total), with none of the guards that `p_value` adds.
+
+        Args:
+            total: Sums of scores, as float64.
+            n: How many scores each sum has, at least 1, as float64.
+        """
 
     def p_value(self, total: ArrayLike, n: ArrayLike) -> NDArray:
-        """The chance that `n` unmarked tokens score `total` or more. No tokens give 1."""
+        """The chance that `n` unmarked tokens score `total` or more.
+
+        Args:
+            total: The sum of the tokens' scores.
+            n: How many tokens were scored. No tokens give a p-value of 1.
+        """
+        total = np.asarray(total, dtype=np.float64)
         n = np.asarray(n, dtype=np.float64)
-        tail = self.tail(np.asarray(total, dtype=np.float64), np.maximum(n, 1))
-        return np.where(n > 0, np.clip(tail, SMALLEST_P, 1), 1.0)
+        tail = self.tail(total, np.maximum(n, 1))
+        p_value = np.clip(tail, SMALLEST_P, 1)
+        return np.where(n > 0, p_value, 1.0)
 
     def z(self, total: ArrayLike, n: ArrayLike) -> NDArray:
-        """How many standard deviations `total` lies above chance. For display: tests use `p_value`."""
-        return (np.asarray(total) - self.mean * np.asarray(n)) / (self.std * np.sqrt(np.maximum(n, 1)))
+        """How many standard deviations `total` lies above chance.
+
+            z = (total - n * mean) / (std * sqrt(n))
+
+        It is for display. Tests use `p_value`, since a sum's far tail need not be a normal one.
+
+        Args:
+            total: The sum of the tokens' scores.
+            n: How many tokens were scored.
+        """
+        excess = np.asarray(total) - self.mean * np.asarray(n)
+        spread = self.std * np.sqrt(np.maximum(n, 1))
+        return excess / spread
 
     def threshold(self, n: ArrayLike, alpha: float) -> NDArray:
-        """The least total of `n` scores that is significant at `alpha`, found by bisection."""
+        """The least total of `n` scores whose p-value is at most `alpha`, found by bisection.
+
+        Args:
+            n: How many tokens are scored. 0 is treated as 1.
+            alpha: The false-positive rate, strictly between 0 and 1.
+        """
         n = np.maximum(np.asarray(n, dtype=np.float64), 1)
-        reach = self.std * np.sqrt(n / min(alpha, 1 - alpha))  # far enough, by Chebyshev's inequality
-        low, high = n * self.mean - reach - 1, n * self.mean + reach + 1
-        for _ in range(50 + int(-math.log2(alpha))):
+        # By Chebyshev's inequality, the threshold lies within this distance of the sum's mean.
+        reach = self.std * np.sqrt(n / min(alpha, 1 - alpha))
+        low = n * self.mean - reach - 1  # always too low to be significant
+        high = n * self.mean + reach + 1  # always significant
+        extra_halvings = int(-math.log2(alpha))  # a smaller alpha starts from a wider interval
+        for _ in range(HALVINGS + extra_halvings):
             middle = (low + high) / 2
             significant = self.tail(middle, n) <= alpha
-            low, high = np.where(significant, low, middle), np.where(significant, middle, high)
+            low = np.where(significant, low, middle)
+            high = np.where(significant, middle, high)
         return high
 
 
 @dataclass(frozen=True)
 class Binomial(Null):
-    """Each token tosses `trials` coins that land heads with probability `rate`.
+    """Each token tosses `trials` coins that land heads with probability `rate`, and scores its heads.
 
     >>> float(Binomial(0.5).p_value(7, 8))  # (8 + 1) / 256
     0.03515625
     """
 
-    rate: float
-    trials: int = 1
+    rate: float  # the chance of heads: for a green list, the share of tokens that are green
+    trials: int = 1  # coins for each token: for a tournament, its layers
 
     @property
     def mean(self) -> float:
@@ -69,63 +126,99 @@ class Binomial(Null):
         return math.sqrt(self.trials * self.rate * (1 - self.rate))
 
     def tail(self, total: NDArray, n: NDArray) -> NDArray:
-        heads, tosses = np.ceil(total), n * self.trials
+        heads = np.ceil(total)
+        tosses = n * self.trials
+        # P(at least k heads in m tosses) = I_rate(k, m - k + 1), the regularised incomplete beta function.
         tail = special.betainc(heads, tosses - heads + 1, self.rate)
-        return np.where(heads <= 0, 1.0, np.where(heads > tosses, 0.0, tail))
+        # That holds for k from 1 to m. More heads are impossible, and fewer are certain.
+        tail = np.where(heads > tosses, 0.0, tail)
+        return np.where(heads <= 0, 1.0, tail)
 
     def threshold(self, n: ArrayLike, alpha: float) -> NDArray:
-        return np.floor(super().threshold(n, alpha) + 0.5) + 1  # the tail steps just past a whole number
+        # The tail drops just past each whole number, so bisection ends at the last that is not significant.
+        last_insignificant = np.floor(super().threshold(n, alpha) + 0.5)
+        return last_insignificant + 1
 
 
 @dataclass(frozen=True)
 class Normal(Null):
-    """Each token's score is standard normal."""
+    """Each token's score is standard normal, so that a sum of n is normal with variance n."""
 
     mean = 0.0
     std = 1.0
 
     def tail(self, total: NDArray, n: NDArray) -> NDArray:
-        return special.ndtr(-total / np.sqrt(n))
+        return special.ndtr(-total / np.sqrt(n))  # Phi(-z), which stays exact where 1 - Phi(z) rounds to 0
 
 
 @dataclass(frozen=True)
 class Exponential(Null):
-    """Each token's score is exponential with mean 1, so that their sum follows a Gamma law."""
+    """Each token's score is exponential with mean 1, so that a sum of n follows the law Gamma(n, 1)."""
 
     mean = 1.0
     std = 1.0
 
     def tail(self, total: NDArray, n: NDArray) -> NDArray:
-        return special.gammaincc(n, np.maximum(total, 0))
+        return special.gammaincc(n, np.maximum(total, 0))  # the regularised upper incomplete gamma function
 
 
 @lru_cache(maxsize=256)
 def thresholds(null: Null, longest: int, alpha: float) -> NDArray:
-    """`null.threshold` for 0 to `longest` tokens, computed once."""
+    """A table of `null.threshold` by number of tokens, computed once and shared, so not to be changed.
+
+    Args:
+        null: The law of one token's score.
+        longest: The most tokens. The table runs from 0 to this, both included.
+        alpha: The false-positive rate.
+    """
     return null.threshold(np.arange(longest + 1), alpha)
 
 
 def p_of_evidence(nats: float) -> float:
-    """A likelihood ratio averages 1 without the key, so by Markov's inequality its inverse is a p-value."""
-    return max(math.exp(-max(nats, 0)), SMALLEST_P)
+    """A p-value from a likelihood ratio L, for a test whose statistic has no known law.
+
+        p = min(1, 1 / L)
+
+    Without the key L averages 1, so by Markov's inequality P(L >= 1 / alpha) <= alpha.
+
+    Args:
+        nats: ln L, the evidence for a mark.
+    """
+    p_value = math.exp(-max(nats, 0))
+    return max(p_value, SMALLEST_P)
 
 
 def calibrated_threshold(null_p_values: ArrayLike, rate: float) -> float:
     """The cut-off on p at or under which at most `rate` of new unmarked texts fall.
 
     It is set by rank among m unmarked texts. A new text of their kind is equally likely to take each of the
-    m + 1 ranks, so it lies strictly below the k-th smallest with probability at most k / (m + 1).
+    m + 1 ranks, so it lies strictly below the k-th smallest with probability at most k / (m + 1). The cut-off
+    is therefore just below the k-th smallest, for k = floor(rate * (m + 1)).
+
+    Args:
+        null_p_values: The p-values (m,) of unmarked texts.
+        rate: The false-positive rate to hold, on average over such sets of texts.
     """
     ordered = np.sort(np.asarray(null_p_values, dtype=np.float64))
     rank = math.floor(rate * (len(ordered) + 1))
     if rank < 1:
         needed = math.ceil(1 / rate) - 1
         raise ValueError(f"a rate of {rate:g} needs at least {needed} unmarked texts, not {len(ordered)}")
-    return float(np.nextafter(ordered[rank - 1], 0))
+    just_below = np.nextafter(ordered[rank - 1], 0)  # so that a tie is not flagged
+    return float(just_below)
 
 
 def least_kl(rate: ArrayLike, alpha: float) -> NDArray:
-    """The binary divergence d(rate || alpha): no watermark lifts detection that far for fewer nats a text.
+    """A floor on the nats a text that any watermark must spend to lift detection from `alpha` to `rate`.
+
+        d(rate || alpha) = rate ln(rate / alpha) + (1 - rate) ln((1 - rate) / (1 - alpha))
+
+    This is the divergence between the verdicts on marked and on unmarked text. A verdict is a function of the
+    text and the key, so the texts' own laws under a key must be at least as far apart.
+
+    Args:
+        rate: The share of marked texts that are to be detected.
+        alpha: The share of unmarked texts that are flagged.
 
     >>> round(float(least_kl(0.978, 0.01)), 1)
     4.4
