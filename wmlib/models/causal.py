@@ -3,6 +3,8 @@
 transformers takes seconds to import and most detectors never need it, so it is imported lazily.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -16,7 +18,7 @@ lazy from transformers.utils import logging
 from wmlib._plumbing.progress import progress
 from wmlib.models._packing import cpu_has_bfloat16, pack_linear_layers
 from wmlib.models.tokenizer import GPT2, Tokenizer, from_pretrained, load_tokenizer
-lazy from wmlib.models import _speedups as speedups
+lazy from wmlib.models._speedups import cache_for, prepare_gpt2, use_quick_attention
 
 CAUSAL = "AutoModelForCausalLM"
 
@@ -25,88 +27,146 @@ CAUSAL = "AutoModelForCausalLM"
 class LanguageModel:
     """A transformers causal language model with its tokenizer."""
 
-    model: Any
-    tokenizer: Tokenizer
+    model: Any  # the transformers network
+    tokenizer: Tokenizer  # the one that it was trained with
 
     def __repr__(self) -> str:
         return f"LanguageModel({self.name!r}, {self.model.device}, {self.model.dtype})"
 
     @property
     def name(self) -> str:
+        """The Hub name or the folder that it was loaded from."""
         return self.model.name_or_path
 
     @property
     def max_tokens(self) -> int | None:
-        """The most tokens, prompt included, that the model can take."""
+        """The most tokens, prompt included, that the model can take, or None if it names no limit."""
         return getattr(self.model.config, "max_position_embeddings", None)
 
     @property
     def end_tokens(self) -> list[int]:
         """Ids that end a text."""
         ids = self.model.generation_config.eos_token_id
-        return [] if ids is None else [ids] if isinstance(ids, int) else list(ids)
+        if ids is None:
+            return []
+        if isinstance(ids, int):
+            return [ids]
+        return list(ids)
 
     @property
     def embeddings(self) -> Tensor:
         """The output embeddings (V, D): a token's logit is its row times the last hidden state."""
-        return self.model.get_output_embeddings().weight.detach()[: self.tokenizer.size]
+        weight = self.model.get_output_embeddings().weight.detach()
+        return weight[: self.tokenizer.size]  # a model may have more rows than there are tokens
 
     @property
     def blocks(self) -> nn.ModuleList:
         """The transformer's blocks, in order."""
+        # Each family of models has its own name for them, so they are known by their number.
         depth = self.model.config.num_hidden_layers
-        return next(m for m in self.model.modules() if isinstance(m, nn.ModuleList) and len(m) == depth)
+        lists = (module for module in self.model.modules() if isinstance(module, nn.ModuleList))
+        return next(modules for modules in lists if len(modules) == depth)
 
     def new_cache(self, room: int | None = None) -> Any:
-        """An empty key-value cache. It is quicker if it knows how many steps it needs `room` for."""
-        return speedups.new_cache(self.model, room)
+        """An empty key-value cache.
 
-
-def best_device() -> torch.device:
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-
-
-def best_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where the hardware has it, else float32."""
-    if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
-    return torch.bfloat16 if device.type == "cpu" and cpu_has_bfloat16() else torch.float32
-
-
-def load_network(
-    kind: str, name: str | Path, device: str | torch.device | None = None, dtype: torch.dtype | None = None
-) -> Any:
-    """A network, by its transformers `Auto` class's name and its own. Its weights must be safetensors."""
-    device = best_device() if device is None else torch.device(device)
-    previous = logging.set_tqdm_hook(lambda _, args, options: progress(*args, **options))
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()  # spare weights do no harm, and missing ones are an error below
-    try:
-        options = {"dtype": "auto", "use_safetensors": True, "output_loading_info": True}
-        model, report = from_pretrained(getattr(transformers, kind), str(name), **options)
-    finally:
-        logging.set_tqdm_hook(previous)
-        logging.set_verbosity(verbosity)
-    if missing := report["missing_keys"]:
-        raise ValueError(f"{name} is not a whole {type(model).__name__}: it lacks the weights {min(missing)}")
-    if model.config.model_type == "gpt2":
-        speedups.prepare_gpt2(model)
-    dtype = dtype or best_dtype(device)
-    for parameter in model.parameters():  # buffers, such as rotary frequencies, keep their precision
-        parameter.data = parameter.data.to(dtype)
-    if device.type == "cpu":
-        pack_linear_layers(model)
-    if device.type == "cpu" and kind == CAUSAL:
-        speedups.use_quick_attention(model)
-    return model.to(device).eval()
+        Args:
+            room: The most tokens that a row will hold. A cache that knows this is quicker.
+        """
+        return cache_for(self.model, room)
 
 
 def load_model(
     name: str | Path = GPT2, *, device: str | torch.device | None = None, dtype: torch.dtype | None = None
 ) -> LanguageModel:
-    """Load any causal language model, by Hub name or folder."""
-    return LanguageModel(load_network(CAUSAL, name, device, dtype), load_tokenizer(name))
+    """Load any causal language model, by Hub name or folder.
+
+    Args:
+        name: Its name on the Hugging Face Hub, or its folder. Its weights must be safetensors.
+        device: Where to run it. By default, on an accelerator if there is one.
+        dtype: The precision of its weights. By default, bfloat16 where the hardware has it, else float32.
+    """
+    model = load_network(CAUSAL, name, device, dtype)
+    return LanguageModel(model, load_tokenizer(name))
 
 
-# For judges, proxies and paraphrasers, which are named in settings.
-shared_model = lru_cache(maxsize=2)(load_model)
+@lru_cache(maxsize=2)
+def shared_model(
+    name: str | Path = GPT2, *, device: str | torch.device | None = None, dtype: torch.dtype | None = None
+) -> LanguageModel:
+    """`load_model`, but with one copy for all the judges, proxies and paraphrasers that name the same model.
+
+    Args:
+        name: As for `load_model`.
+        device: As for `load_model`.
+        dtype: As for `load_model`.
+    """
+    return load_model(name, device=device, dtype=dtype)
+
+
+def load_network(
+    kind: str, name: str | Path, device: str | torch.device | None = None, dtype: torch.dtype | None = None
+) -> Any:
+    """Load a transformers network of any kind, ready for quick inference.
+
+    Args:
+        kind: The name of its transformers `Auto` class, such as "AutoModelForMaskedLM".
+        name: Its name on the Hub, or its folder. Its weights must be safetensors.
+        device: Where to run it, or None for `best_device`.
+        dtype: The precision of its weights, or None for `best_dtype`.
+    """
+    device = best_device() if device is None else torch.device(device)
+    model = _read_network(kind, name)
+    if model.config.model_type == "gpt2":
+        prepare_gpt2(model)
+    dtype = dtype or best_dtype(device)
+    for parameter in model.parameters():  # buffers, such as rotary frequencies, keep their precision
+        parameter.data = parameter.data.to(dtype)
+    if device.type == "cpu":
+        pack_linear_layers(model)
+        if kind == CAUSAL:
+            use_quick_attention(model)
+    return model.to(device).eval()
+
+
+def best_device() -> torch.device:
+    """This machine's accelerator, or else its CPU."""
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def best_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware has it, else float32.
+
+    Args:
+        device: Where the network is to run.
+    """
+    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.bfloat16
+    if device.type == "cpu" and cpu_has_bfloat16():
+        return torch.bfloat16
+    return torch.float32
+
+
+def _read_network(kind: str, name: str | Path) -> Any:
+    """A network just as it was stored. transformers would fill in missing weights at random, so that is refused."""
+    with _quiet_transformers():
+        auto_class = getattr(transformers, kind)
+        model, report = from_pretrained(
+            auto_class, str(name), dtype="auto", use_safetensors=True, output_loading_info=True
+        )
+    if missing := report["missing_keys"]:
+        raise ValueError(f"{name} is not a whole {type(model).__name__}: it lacks the weights {min(missing)}")
+    return model
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """Give transformers wmlib's progress bars, and hide its warnings about spare weights, which do no harm."""
+    previous_hook = logging.set_tqdm_hook(lambda _, args, options: progress(*args, **options))
+    previous_verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_tqdm_hook(previous_hook)
+        logging.set_verbosity(previous_verbosity)

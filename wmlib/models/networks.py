@@ -14,24 +14,39 @@ from wmlib.models.causal import load_network
 from wmlib.models.tokenizer import load_tokenizer
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+WINDOW_TOKENS = 256  # the most that `embed` shows its network at once
+EMBED_BATCH_SIZE = 16
 
 
 @lru_cache(maxsize=6)
 def network(kind: str, name: str, dtype: torch.dtype | None = None) -> tuple[Any, Any]:
-    """A network, by the name of its transformers `Auto` class and its own name, with its tokenizer."""
+    """A transformers network and its transformers tokenizer, with one copy for all who name them.
+
+    Args:
+        kind: The name of its transformers `Auto` class, such as "AutoModel".
+        name: Its name on the Hub, or its folder.
+        dtype: The precision of its weights, or None for the quickest.
+    """
     return load_network(kind, name, dtype=dtype), load_tokenizer(name).source
 
 
 class Remembered[Item: Hashable, Result]:
-    """A function from a list of items to their results, which works only on those that it has not met lately."""
+    """A function from a list of items to their results, which works only on items that it does not remember.
+
+    Args:
+        compute: Gives one result for each of a list of distinct items.
+        most: How many results to remember. Those that were computed first are forgotten first.
+    """
 
     def __init__(self, compute: Callable[[list[Item]], Iterable[Result]], most: int) -> None:
-        self.compute, self.most = compute, most
+        self.compute = compute
+        self.most = most
         self.known = OrderedDict[Item, Result]()
 
     def __call__(self, items: Sequence[Item]) -> list[Result]:
-        if new := [item for item in dict.fromkeys(items) if item not in self.known]:
-            self.known.update(zip(new, self.compute(new), strict=True))
+        new_items = [item for item in dict.fromkeys(items) if item not in self.known]
+        if new_items:
+            self.known.update(zip(new_items, self.compute(new_items), strict=True))
         results = [self.known[item] for item in items]
         while len(self.known) > self.most:
             self.known.popitem(last=False)
@@ -45,23 +60,54 @@ def in_batches[Item, Result](
     size: int = 64,
     length: Callable[[Any], int] = len,
 ) -> list[Result]:
-    """`run` over batches of items of like `length`, with the results back in the items' order."""
-    order, results = sorted(range(len(items)), key=lambda i: length(items[i])), dict[int, Result]()
+    """Run a network over items in batches of like length, so that little is padding.
+
+    Args:
+        run: Gives one result for each item of a batch. It runs without gradients.
+        items: All the items.
+        size: The most items in a batch.
+        length: Measures an item.
+
+    Returns:
+        The results, in the items' own order.
+    """
+    shortest_first = sorted(range(len(items)), key=lambda index: length(items[index]))
+    results: dict[int, Result] = {}
     for start in progress(range(0, len(items), size), desc="running a model", unit="batch"):
-        rows = order[start : start + size]
-        results |= dict(zip(rows, run([items[i] for i in rows]), strict=True))
-    return [results[i] for i in range(len(items))]
+        indices = shortest_first[start : start + size]
+        batch = [items[index] for index in indices]
+        results.update(zip(indices, run(batch), strict=True))
+    return [results[index] for index in range(len(items))]
 
 
 def embed(texts: Sequence[str], name: str = MINILM) -> Tensor:
-    """A unit vector for each text: the mean state of all its tokens, read 256 at a time."""
+    """A unit vector for each text, along the mean state of all its tokens.
+
+    A long text is read in windows of 256 tokens, so none of it is left out.
+
+    Args:
+        texts: At least one text.
+        name: The Hub name or folder of a sentence encoder.
+
+    Returns:
+        The vectors (texts, D), on the CPU.
+    """
     model, tokenizer = network("AutoModel", name)
 
-    def run(batch: list[str]) -> list[Tensor]:
-        windows = {"max_length": 256, "truncation": True, "return_overflowing_tokens": True}
-        encoded = tokenizer(batch, return_tensors="pt", padding=True, **windows).to(model.device)
-        owner = encoded.pop("overflow_to_sample_mapping").cpu()
-        sums = (model(**encoded)[0].float() * encoded.attention_mask[..., None]).sum(1).cpu()
-        return list(F.normalize(sums.new_zeros(len(batch), sums.shape[1]).index_add(0, owner, sums)))
+    def embed_batch(batch: list[str]) -> list[Tensor]:
+        windows = tokenizer(
+            batch,
+            return_tensors="pt",
+            padding=True,
+            max_length=WINDOW_TOKENS,
+            truncation=True,
+            return_overflowing_tokens=True,
+        ).to(model.device)
+        text_of_window = windows.pop("overflow_to_sample_mapping").cpu()  # (windows,)
+        states = model(**windows)[0].float()  # (windows, T, D)
+        window_sums = (states * windows.attention_mask[..., None]).sum(1).cpu()  # (windows, D)
+        text_sums = window_sums.new_zeros(len(batch), window_sums.shape[1])  # (B, D)
+        text_sums.index_add_(0, text_of_window, window_sums)
+        return list(F.normalize(text_sums))
 
-    return torch.stack(in_batches(run, texts, 16))
+    return torch.stack(in_batches(embed_batch, texts, EMBED_BATCH_SIZE))
