@@ -27,7 +27,7 @@ def test_disguises_are_undone_exactly(rate):
     texts = [*python_docs(60)[:40], " I saw a cop. Is It OK?"]
     disguised = invisible_characters(homoglyphs(texts, rate), rate, seed=1)
     assert sum(a != b for a, b in zip(texts, disguised)) >= 40
-    assert [*map(canonical, disguised)] == [*map(canonical, texts)]
+    assert [canonical(text) for text in disguised] == texts
     mark = wmlib.scheme("greenlist", "k")
     assert mark.detect(disguised) == mark.detect(texts)
 
@@ -42,3 +42,12 @@ def test_one_foreign_word_does_not_shield_a_disguise():
 
 def test_an_accent_reads_the_same_saved_with_its_letter_or_apart():
     assert canonical("cafe\u0301 \u1112\u1161\u11ab") == canonical("caf\xe9 \ud55c") == "caf\xe9 \ud55c"
+
+
+def test_line_ends_and_trailing_space_go_but_a_leading_space_stays():
+    assert canonical(" one\r\n\r\ntwo \n") == " one\n\ntwo"
+
+
+def test_in_a_foreign_text_only_a_word_with_a_latin_letter_is_restored():
+    russian = "Жизнь идёт, и мы ждём "
+    assert canonical(russian + "c\u043ep \u0441\u043e\u0440") == russian + "cop \u0441\u043e\u0440"

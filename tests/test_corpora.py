@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from wmlib.corpora import Corpus, load_corpus, python_docs
-from wmlib.corpora.records import read_records, read_text
+from wmlib.corpora.records import kind_of, read_records, read_text
 
 OPENING = "  ".join(f"w{i}" for i in range(30))
 REST = "\nand the rest."
@@ -172,3 +172,25 @@ def test_python_docs(monkeypatch):
     assert {len(passage.split(" ")) for passage in passages} == {150}
     monkeypatch.setattr("wmlib.corpora.sources.topics", {"x": "a  b\nc\n\nd", "y": "a b c\n\na b e"})
     assert python_docs(2) == ["a b", "c d"]
+
+
+@pytest.mark.parametrize(
+    "content, kind",
+    [
+        ('{"text": "a"}\n{"text": "b"}', "json"),
+        ("[1] is a note, and no JSON.", "txt"),
+        ("My texts\n\nid; text\n1; a", "csv"),
+        ("id,body\n1,a", "csv"),
+        ("id,body\nand then prose", "txt"),
+        ("Well, a text, like speech, has commas.\nIt does, too.", "txt"),
+        ("text", "txt"),
+        ("text\nOne, or a story?", None),
+    ],
+)
+def test_the_kind_of_an_input_with_no_name(content, kind):
+    assert kind_of(content, "text") == kind
+
+
+def test_json_values_that_are_no_strings_stay_json():
+    records = read_records('["bare", {"TEXT": "a", "tags": [1, true]}]', "json", "text", source="stdin")
+    assert records == [{"text": "bare", "id": "1"}, {"text": "a", "tags": "[1, true]", "id": "2"}]

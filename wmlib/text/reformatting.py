@@ -14,73 +14,123 @@ import regex
 from wmlib.models.tokenizer import Tokenizer
 from wmlib.text.canonical import canonical
 
+OFTEN = 3  # times. Once or twice is a writer's habit, and costs a mark next to nothing.
+
+# The "> > " with which a mail program opens a quoted line.
 _QUOTE_MARKS = regex.compile(r"^[ \t]*+(?:>[ \t]?)++", regex.MULTILINE)
+# Two or more spaces between words.
 _SPACES = regex.compile(r"(?<=\S)[ \t]{2,}+(?=\S)")
+# A single line break with the spaces around it. A blank line does not match.
 _LINE_BREAK = regex.compile(r"(?<=\S)[ \t]*+\n[ \t]*+(?=\S)")
 _BREAK_AFTER_HYPHEN = regex.compile(r"(?<=\p{L}-)\n(?=\p{L})")
+# A line break after a word or a comma, where the next line is not blank.
 _BREAK_IN_SENTENCE = regex.compile(r"\n(?<=[\w,][ \t]*\n)(?=[> \t]*+[^>\s])")
 # Ten words in a row with a capital. A title may leave short words between them in lower case.
 _CAPITALISED = regex.compile(r"(?:\p{Lu}\S*+(?:\s++(?:\p{Ll}{1,4}+(?!\S)|[^\p{L}\s]\S*+))*+\s*+){10,}")
+# A word's stem, and then any ending such as 's or 'll.
 _WORD = regex.compile(r"(?<!\p{L}['\u2019]?)(\p{L}++)((?:['\u2019]\p{L}++)*+)")
+# The point after a sentence's end, a line break or an opening quote.
 _OPENS_SENTENCE = regex.compile(r"""(?<=[.!?]["'\u201d\u2019)]*\s+["'\u201c\u2018(]*|\n\s*|[\s(]["\u201c])""")
 # What every form of a text has in common: its characters, less white space, quoting and invisible ones.
 _VISIBLE = regex.compile(r"(?![\s>\p{Default_Ignorable_Code_Point}])\X")
 
 
-def _recased(text: str, tokenizer: Tokenizer) -> str:
-    """Each word as the tokenizer knows it best: in the fewest tokens, and then in the earliest, the commonest."""
-    words = list({match[1].lower() for match in _WORD.finditer(text)})
-    spellings = [spelling for word in words for spelling in (word, word.capitalize(), word.upper())]
-    encoded = tokenizer.encode([" " + spelling for spelling in spellings])
-    rarity = {spelling: (len(ids), max(ids, default=0)) for spelling, ids in zip(spellings, encoded)}
-    usual = {word: min(word, word.capitalize(), word.upper(), key=rarity.__getitem__) for word in words}
+class Reformatting(NamedTuple):
+    """One thing that may have been done to a text."""
 
-    def recase(match: regex.Match) -> str:
-        word = usual[match[1].lower()] + match[2].lower()
-        return word[0].upper() + word[1:] if _OPENS_SENTENCE.match(text, match.start()) else word
+    name: str  # as `Detection.undone` reports it
+    shows: Callable[[str], bool]  # whether a text has signs of it; asked of every text, so it must be quick
+    undo: Callable[[str, Tokenizer], str]  # the likeliest form of a text before it
 
-    return _WORD.sub(recase, text)
+
+def _often(pattern: regex.Pattern, text: str) -> bool:
+    """Whether a pattern matches `OFTEN` times. It reads no further than that."""
+    first_matches = list(islice(pattern.finditer(text), OFTEN))
+    return len(first_matches) == OFTEN
+
+
+def _shows_quoting(text: str) -> bool:
+    """Whether several lines open with a quote mark."""
+    return ">" in text and _often(_QUOTE_MARKS, text)
+
+
+def _undo_quoting(text: str, tokenizer: Tokenizer) -> str:
+    """Take the quote marks from the start of each line."""
+    return _QUOTE_MARKS.sub("", text)
+
+
+def _shows_wrapping(text: str) -> bool:
+    """Whether several lines break in mid-sentence."""
+    return _often(_BREAK_IN_SENTENCE, text)
+
+
+def _undo_wrapping(text: str, tokenizer: Tokenizer) -> str:
+    """Join the lines of each paragraph: with a space, except after a hyphen."""
+    text = _BREAK_AFTER_HYPHEN.sub("", text)
+    return _LINE_BREAK.sub(" ", text)
+
+
+def _shows_spacing(text: str) -> bool:
+    """Whether several gaps between words are wider than one space."""
+    return "  " in text and _often(_SPACES, text)
+
+
+def _undo_spacing(text: str, tokenizer: Tokenizer) -> str:
+    """Leave one space in each such gap."""
+    return _SPACES.sub(" ", text)
+
+
+def _shows_case(text: str) -> bool:
+    """Whether a text has no capitals at all, or a long run of words that have one."""
+    return text.islower() or bool(_CAPITALISED.search(text))
 
 
 def _undo_case(text: str, tokenizer: Tokenizer) -> str:
+    """Guess the capitals of all of a text in lower case, or else of each capitalised run."""
     if text.islower():
         return _recased(text, tokenizer)
     return _CAPITALISED.sub(lambda run: _recased(run[0], tokenizer), text)
 
 
-def _undo_wrapping(text: str, tokenizer: Tokenizer) -> str:
-    return _LINE_BREAK.sub(" ", _BREAK_AFTER_HYPHEN.sub("", text))
+def _recased(text: str, tokenizer: Tokenizer) -> str:
+    """A text with each word in its usual case, and a capital wherever a new sentence follows another."""
+    stems = {match[1].lower() for match in _WORD.finditer(text)}
+    usual = _usual_spellings(list(stems), tokenizer)
+
+    def recase(match: regex.Match) -> str:
+        stem, ending = match.groups()
+        word = usual[stem.lower()] + ending.lower()
+        if _OPENS_SENTENCE.match(text, match.start()):
+            return word[0].upper() + word[1:]
+        return word
+
+    return _WORD.sub(recase, text)
 
 
-def _often(pattern: regex.Pattern, text: str) -> bool:
-    """Whether there are three matches. One or two are a writer's habit, and cost a mark next to nothing."""
-    return any(islice(pattern.finditer(text), 2, None))
+def _usual_spellings(words: list[str], tokenizer: Tokenizer) -> dict[str, str]:
+    """For each word in lower case, whichever of "word", "Word" and "WORD" the tokenizer knows best."""
+    choices = {word: (word, word.capitalize(), word.upper()) for word in words}
+    spellings = [*three for three in choices.values()]
+    encoded = tokenizer.encode([" " + spelling for spelling in spellings])
+    # A commoner spelling takes fewer tokens or, failing that, tokens that joined the vocabulary earlier.
+    rarity = {spelling: (len(ids), max(ids, default=0)) for spelling, ids in zip(spellings, encoded)}
+    return {word: min(three, key=lambda spelling: rarity[spelling]) for word, three in choices.items()}
 
 
-class Reformatting(NamedTuple):
-    name: str
-    shows: Callable[[str], bool]  # asked of every text, so the quickest check comes first
-    undo: Callable[[str, Tokenizer], str]
-
-
+# In the order in which they are undone: quote marks must go before lines are joined.
 REFORMATTINGS = (
-    Reformatting(
-        "quoting",
-        lambda text: ">" in text and _often(_QUOTE_MARKS, text),
-        lambda text, _: _QUOTE_MARKS.sub("", text),
-    ),
-    Reformatting("wrapping", lambda text: _often(_BREAK_IN_SENTENCE, text), _undo_wrapping),
-    Reformatting(
-        "spacing",
-        lambda text: "  " in text and _often(_SPACES, text),
-        lambda text, _: _SPACES.sub(" ", text),
-    ),
-    Reformatting("case", lambda text: text.islower() or bool(_CAPITALISED.search(text)), _undo_case),
+    Reformatting("quoting", _shows_quoting, _undo_quoting),
+    Reformatting("wrapping", _shows_wrapping, _undo_wrapping),
+    Reformatting("spacing", _shows_spacing, _undo_spacing),
+    Reformatting("case", _shows_case, _undo_case),
 )
 
 
 def suspected(text: str) -> list[Reformatting]:
-    """What may have been done to a text.
+    """What may have been done to a text, in the order in which to undo it.
+
+    Args:
+        text: A text as it was received.
 
     >>> [one.name for one in suspected("> it  was\\n> late  and\\n> very  cold\\n> out")]
     ['quoting', 'wrapping', 'spacing', 'case']
@@ -90,7 +140,13 @@ def suspected(text: str) -> list[Reformatting]:
 
 
 def undone(text: str, reformattings: Sequence[Reformatting], tokenizer: Tokenizer) -> str:
-    """The likeliest form of a text before those."""
+    """The likeliest canonical form of a text before it was reformatted.
+
+    Args:
+        text: A text as it was received.
+        reformattings: What to undo, in order, as from `suspected`.
+        tokenizer: Its vocabulary shows which words usually have capitals.
+    """
     text = canonical(text)
     for reformatting in reformattings:
         text = reformatting.undo(text, tokenizer)
@@ -98,13 +154,34 @@ def undone(text: str, reformattings: Sequence[Reformatting], tokenizer: Tokenize
 
 
 def offsets(text: str, pieces: Sequence[str], runs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Where runs of tokens lie in `text`, given the `pieces` of any form of it. White space at their ends is cut.
+    """Where runs of tokens, read from any form of a text, lie in the text itself.
+
+    Every form has the same visible characters in the same order, so counting those carries a place across.
+
+    Args:
+        text: A text as it was received.
+        pieces: What each token spells, in the form that was read.
+        runs: At least one (start, end) of token indices, with the end left out.
+
+    Returns:
+        A (start, end) of characters for each run, less the white space at its ends. It is (0, 0) for a run
+        with nothing visible.
 
     >>> offsets("> IT  WAS\\r\\n> LATE.", ["It", " was", " late", "."], [(1, 3)])
     [(6, 17)]
     """
-    in_form = [match.start() for match in _VISIBLE.finditer("".join(pieces))]
-    in_text = [match.span() for match in _VISIBLE.finditer(text)]
-    edges = np.cumsum([0, *map(len, pieces)])[np.array(runs)]
-    counts = np.searchsorted(in_form, edges).clip(max=len(in_text))  # of visible characters before each edge
-    return [(in_text[a][0], in_text[b - 1][1]) if a < b else (0, 0) for a, b in counts.tolist()]
+    starts_in_form = [match.start() for match in _VISIBLE.finditer("".join(pieces))]
+    spans_in_text = [match.span() for match in _VISIBLE.finditer(text)]
+    token_starts = np.cumsum([0] + [len(piece) for piece in pieces])
+    edges_in_form = token_starts[np.array(runs)]  # (runs, 2)
+    visible_before = np.searchsorted(starts_in_form, edges_in_form).clip(max=len(spans_in_text))  # (runs, 2)
+
+    places = []
+    for first, past_last in visible_before.tolist():
+        if first < past_last:
+            start, _ = spans_in_text[first]
+            _, end = spans_in_text[past_last - 1]
+            places.append((start, end))
+        else:
+            places.append((0, 0))
+    return places
