@@ -23,6 +23,9 @@ class KeyValueCache:
         room: The most steps that it will hold.
     """
 
+    key_buffer: Tensor  # (B, heads, room, width)
+    value_buffer: Tensor  # (B, heads, room, width)
+
     def __init__(self, room: int) -> None:
         self.room = math.ceil(room / ROOM_MULTIPLE) * ROOM_MULTIPLE
         # Views of the part of each buffer that is filled.
@@ -57,7 +60,7 @@ class KeyValueCache:
         self._show(self.keys.shape[2])
 
     def _make_buffers(self, keys: Tensor, values: Tensor) -> None:
-        """Make buffers (B, heads, room, width) for keys and values like these."""
+        """Make buffers for keys and values like these."""
         # In memory, keys have time as their last axis, so that `attend` reads whole rows of them.
         self.key_buffer = keys.new_zeros(*keys.shape[:2], keys.shape[3], self.room).mT
         self.value_buffer = values.new_empty(*values.shape[:2], self.room, values.shape[3])
