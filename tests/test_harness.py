@@ -29,7 +29,7 @@ from wmlib.evaluation.harness import compare, verdicts
 from wmlib.evaluation.judge import Judge
 from wmlib.evaluation.quality import overlap, variety
 from wmlib.evaluation.summary import against_twins
-from wmlib.live import LiveWriter
+from wmlib.sampling import LiveWriter
 from wmlib.text.splitting import words
 
 CORPUS = wmlib.load_corpus("news", limit=6)

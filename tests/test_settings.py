@@ -13,7 +13,7 @@ from wmlib.corpora import python_docs
 from wmlib.placement.carriers import Tilt
 from wmlib.placement.recipes import WEIGHTS
 from wmlib.placement.rules import Always, EveryKth
-from wmlib.schemes.multibit.assignment import MPAC
+from wmlib.schemes.multibit.mpac import MPAC
 
 SECRET = "an unmistakable secret"
 TEXT = python_docs(60)[0]
