@@ -5,7 +5,21 @@ at a step, V tokens in the vocabulary, D the width of a hidden state, F features
 """
 
 # Each name loads on first use, so that `import wmlib` and `wmlib --help` do not wait for torch.
-lazy from wmlib.corpora import load_corpus
+lazy from wmlib import (  # noqa: F401 (not in __all__, or `import *` would hide a notebook's own `display`)
+    corpora,
+    display,
+    evaluation,
+    keys,
+    models,
+    placement,
+    results,
+    sampling,
+    schemes,
+    stats,
+    text,
+    writer,
+)
+lazy from wmlib.corpora.sources import load_corpus
 lazy from wmlib.keys import Key
 lazy from wmlib.models.causal import load_model
 lazy from wmlib.results import Detection, Generation, Rewrite

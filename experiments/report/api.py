@@ -8,6 +8,10 @@ from types import ModuleType
 
 PACKAGES = [
     "wmlib",
+    "wmlib.keys",
+    "wmlib.stats",
+    "wmlib.writer",
+    "wmlib.sampling",
     "wmlib.corpora",
     "wmlib.text",
     "wmlib.models",

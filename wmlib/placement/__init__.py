@@ -1,1 +1,104 @@
-"""A watermark is a carrier (how to push a token) times a placement (where, and how hard)."""
+"""Where and how strongly to mark: carriers, the decision process, rules, rewards, policies and PPO."""
+
+lazy from wmlib.placement import recipes
+lazy from wmlib.placement.carriers import Carrier, Gumbel, Tilt, Tournament
+lazy from wmlib.placement.features import Features
+lazy from wmlib.placement.hidden import Hidden, learn_hidden, unit_rows
+lazy from wmlib.placement.induction import BackwardInduction, response, solve
+lazy from wmlib.placement.mdp import Environment, Episode, Goal, Placement, State
+lazy from wmlib.placement.policy import (
+    AttentionPolicy,
+    Decision,
+    FeedForwardPolicy,
+    Policy,
+    gumbel_softmax,
+    load_policy,
+    save_policy,
+)
+lazy from wmlib.placement.ppo import (
+    PAPER_PPO,
+    PPO,
+    Rollout,
+    advantages,
+    clipped_loss,
+    estimate,
+    returns,
+    total_loss,
+    update,
+)
+lazy from wmlib.placement.recipes import GPT2_HIDDEN, WEIGHTS
+lazy from wmlib.placement.replay import Live, Traces, record
+lazy from wmlib.placement.reward import DetectionReward, DualReward, Reward, at_end, confidence, spread
+lazy from wmlib.placement.rules import Always, AtRandom, EntropyGate, EveryKth
+lazy from wmlib.placement.supervised import Classifier, learn_classifier
+lazy from wmlib.placement.training import (
+    Task,
+    anneal,
+    collect,
+    reward_unit,
+    since_best,
+    summarise,
+    train,
+    validate,
+)
+
+__all__ = [
+    "GPT2_HIDDEN",
+    "PAPER_PPO",
+    "PPO",
+    "WEIGHTS",
+    "Always",
+    "AtRandom",
+    "AttentionPolicy",
+    "BackwardInduction",
+    "Carrier",
+    "Classifier",
+    "Decision",
+    "DetectionReward",
+    "DualReward",
+    "EntropyGate",
+    "Environment",
+    "Episode",
+    "EveryKth",
+    "Features",
+    "FeedForwardPolicy",
+    "Goal",
+    "Gumbel",
+    "Hidden",
+    "Live",
+    "Placement",
+    "Policy",
+    "Reward",
+    "Rollout",
+    "State",
+    "Task",
+    "Tilt",
+    "Tournament",
+    "Traces",
+    "advantages",
+    "anneal",
+    "at_end",
+    "clipped_loss",
+    "collect",
+    "confidence",
+    "estimate",
+    "gumbel_softmax",
+    "learn_classifier",
+    "learn_hidden",
+    "load_policy",
+    "recipes",
+    "record",
+    "response",
+    "returns",
+    "reward_unit",
+    "save_policy",
+    "since_best",
+    "solve",
+    "spread",
+    "summarise",
+    "total_loss",
+    "train",
+    "unit_rows",
+    "update",
+    "validate",
+]

@@ -18,6 +18,8 @@ from wmlib.placement.replay import Traces
 from wmlib.placement.reward import DetectionReward, DualReward
 from wmlib.placement.training import Task
 
+__all__ = ["Recipe", "light", "paper", "paper_as_written", "robust"]
+
 WEIGHTS = Path(__file__).parents[1] / "weights"
 GPT2_HIDDEN = WEIGHTS / "hidden-gpt2.safetensors"
 

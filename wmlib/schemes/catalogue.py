@@ -36,6 +36,28 @@ from wmlib.schemes.rewriting.waterfall import Waterfall
 from wmlib.schemes.settings import Missing, anchored, descendants, rebuilt, relocated
 from wmlib.schemes.zero_bit import Watermark
 
+__all__ = [
+    "SCHEMES",
+    "cohen",
+    "ctwl_balance",
+    "ctwl_vanilla",
+    "cyclic_shift",
+    "fixed",
+    "greenlist",
+    "guided",
+    "gumbel",
+    "kth",
+    "m_bit",
+    "mpac",
+    "p_nlw",
+    "paraphrasers",
+    "remark",
+    "segments",
+    "synthid",
+    "trellis",
+    "waterfall",
+]
+
 
 def _choose(what: str, name: object, options: dict[str, Any]) -> Any:
     """The option with this name, or an error that lists them all."""

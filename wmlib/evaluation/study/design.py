@@ -13,6 +13,8 @@ from wmlib._plumbing.storage import stamp, unstamp, write_whole
 from wmlib.evaluation.study.sheets import LONGEST, SIDES, plain, sheet
 from wmlib.results import Generation
 
+__all__ = ["SCALES", "Study", "Trial", "assignment", "design"]
+
 SCALES = ("naturalness", "coherence", "informativeness")
 # The condition of a pair whose other text is the baseline's, with its words shuffled.
 CHECK = "attention check"

@@ -26,6 +26,8 @@ from wmlib.schemes.multibit.rivals import MIXED_NATS, SIZES
 from wmlib.stats import p_of_evidence
 from wmlib.writer import Writer
 
+__all__ = ["TYPICAL_P", "TYPICAL_WEIGHTS", "Trellis", "forward", "log_ratios", "viterbi"]
+
 # A token of probability p wins with u ~ Beta(1/p, 1). The decoder cannot know p, so it averages over TYPICAL_P.
 # These weights fit GPT-2's text, with more on p = 1 to cover edited tokens, whose u is uniform.
 TYPICAL_WEIGHTS = np.array([0.28, 0.21, 0.17, 0.15, 0.12, 0.07])
