@@ -6,13 +6,16 @@ The rules err towards keeping. To keep too much costs a little payload, and to k
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import regex
+from numpy.typing import NDArray
 
 type Spans = Sequence[tuple[int, int]]  # each from its first character up to its end
 
 _PARAGRAPH_BREAK = regex.compile(r"\n[^\S\n]*+\n")
+# A mark that can face either way opens a quotation if it starts a word.
 _DOUBLE_QUOTE = regex.compile(
     r"""(?P<opening> [„«「『] | `` | (?<![^\s(\[{:*_'‘–—-]) ["“”»] (?=\S) ) | ["“”»」』] | '' """,
     regex.VERBOSE,
@@ -45,49 +48,86 @@ _KEPT = [
 _PATTERNS = [regex.compile(pattern) for pattern in _KEPT]
 
 
+class _Mark(NamedTuple):
+    """A double quotation mark, which is `text[start:end]`."""
+
+    start: int
+    end: int
+    opens: bool
+
+
 def _double_quotations(text: str) -> Iterator[tuple[int, int]]:
     """From each opening mark to its closing one. A mark with no partner takes the rest of its paragraph."""
     breaks = [0, *(match.start() for match in _PARAGRAPH_BREAK.finditer(text)), len(text)]
-    marks = [(match.span(), bool(match["opening"])) for match in _DOUBLE_QUOTE.finditer(text)]
-    marks = [((0, 0), False), *marks, ((len(text), len(text)), True)]  # the text lies outside any quotation
-    for ((start, _), opens), ((_, end), next_opens) in pairwise(marks):
-        if opens and not next_opens:
-            yield start, end
-        elif opens:
-            yield start, breaks[bisect_right(breaks, start)]
-        elif not next_opens:
-            yield max(start, breaks[bisect_left(breaks, end) - 1]), end
+    matches = _DOUBLE_QUOTE.finditer(text)
+    marks = [_Mark(match.start(), match.end(), opens=bool(match["opening"])) for match in matches]
+    # The text starts and ends outside any quotation.
+    marks = [_Mark(0, 0, opens=False), *marks, _Mark(len(text), len(text), opens=True)]
+    for mark, following in pairwise(marks):
+        if mark.opens and not following.opens:
+            yield mark.start, following.end
+        elif mark.opens:  # and is never closed
+            paragraph_end = breaks[bisect_right(breaks, mark.start)]
+            yield mark.start, paragraph_end
+        elif not following.opens:  # it closes what was never opened
+            paragraph_start = breaks[bisect_left(breaks, following.end) - 1]
+            yield max(mark.start, paragraph_start), following.end
+
+
+def _runs(mask: NDArray) -> Spans:
+    """The spans over which a mask is True."""
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2]))
 
 
 def verbatim(passages: Sequence[str]) -> list[Spans]:
-    """What each of a document's passages must keep. A quotation or a block of code may run over several.
+    """What each of a document's passages must keep, as spans of that passage's characters.
+
+    Args:
+        passages: All of one document's, in order: a quotation or a block of code may run over several.
 
     >>> verbatim(['She said: "It rains.', ' Stay in."', ' So we ran `make`.'])
     [[(10, 20)], [(0, 10)], [(11, 17)]]
     """
     text = "".join(passages)
+    spans = list(_double_quotations(text))
+    for pattern in _PATTERNS:
+        spans += [match.span() for match in pattern.finditer(text)]
+
+    # A mask over the characters merges the spans that overlap, and is easy to cut into passages.
     kept = np.zeros(len(text), dtype=bool)
-    matches = (match.span() for pattern in _PATTERNS for match in pattern.finditer(text))
-    for start, end in (*_double_quotations(text), *matches):
+    for start, end in spans:
         kept[start:end] = True
     ends = np.cumsum([len(passage) for passage in passages], dtype=int)
-    edges = (np.flatnonzero(np.diff(own, prepend=False, append=False)) for own in np.split(kept, ends)[:-1])
-    return [[(start, end) for start, end in some.reshape(-1, 2).tolist()] for some in edges]
+    return [_runs(mask) for mask in np.split(kept, ends)[:-1]]
 
 
 def keeps(passage: str, spans: Spans, rewrite: str) -> bool:
-    """Whether `rewrite` holds those spans of `passage`, in order, with nothing added at an end that they touch."""
-    at = 0
+    """Whether a rewrite holds some spans of its passage, in order, with nothing added at an end that they touch.
+
+    A span that touches an end may run on into the next passage, so a word added there would lie inside it.
+
+    Args:
+        passage: The original.
+        spans: What it must keep, from `verbatim`.
+        rewrite: Its new wording, with the same white space before it.
+
+    >>> keeps('He said "no".', [(8, 12)], 'He replied "no".'), keeps('He said "no".', [(8, 12)], 'He said "No".')
+    (True, False)
+    """
+    searched = 0  # characters of the rewrite that earlier spans have used up
     for start, end in spans:
-        found = rewrite.find(passage[start:end], at)
-        at_start, at_end = not passage[:start].strip(), end == len(passage)
-        if (
-            found < 0
-            or (at_start and found != start)
-            or (at_end and not rewrite.endswith(passage[start:end]))
-        ):
-            return False
-        if at_start and at_end:
+        kept = passage[start:end]
+        touches_start = not passage[:start].strip()
+        touches_end = end == len(passage)
+        if touches_start and touches_end:
             return rewrite == passage
-        at = found + end - start
+        found = rewrite.find(kept, searched)
+        if found < 0:
+            return False
+        if touches_start and found != start:
+            return False
+        if touches_end and not rewrite.endswith(kept):
+            return False
+        searched = found + len(kept)
     return True

@@ -1,4 +1,8 @@
-"""The English words that a rewrite must leave alone. Marked texts depend on these lists, so they never change."""
+"""The English words that a rewrite must leave alone, or must not swap for each other.
+
+A detector finds the places of a mark with these lists, so a change to one would spoil texts already marked. The
+few that only a writer reads say so.
+"""
 
 import regex
 
@@ -21,26 +25,7 @@ OPENERS = frozenset(
     the their then there therefore these they this those though through throughout thus to today under unlike
     until upon we what when where whether which while who why with within without yet you your""".split()
 )
-PRONOUNS = frozenset(
-    [
-        "he",
-        "him",
-        "his",
-        "she",
-        "her",
-        "hers",
-        "we",
-        "us",
-        "our",
-        "you",
-        "your",
-        "me",
-        "my",
-        "they",
-        "them",
-        "their",
-    ]
-)
+PRONOUNS = frozenset("he him his she her hers we us our you your me my they them their".split())
 # Units, and words that a small model finds as likely as their opposites.
 PIVOTS = frozenset(
     """minute minutes hour hours day days week weeks month months year years decade decades century daily
@@ -65,7 +50,11 @@ FIXED = NUMBER_WORDS | NEGATIONS | PRONOUNS | PIVOTS | GRAMMAR
 
 
 def is_ordinary(word: str) -> bool:
-    """Whether a word may be put in or taken out: in lower case, and none that fixes a fact or the grammar."""
+    """Whether a word may be put in or taken out: in lower case, and none that fixes a fact or the grammar.
+
+    Args:
+        word: One word, with no white space.
+    """
     return len(word) > 1 and word.isascii() and word.isalpha() and word.islower() and word not in FIXED
 
 
@@ -76,6 +65,7 @@ BEFORE_VERBS = frozenset(
 AFTER_VERBS = frozenset("a an the his its their our your my them him us me it".split())
 
 # Stems that pass for synonyms with small models, yet differ in force or in law. Only a writer reads these too.
+# Slashes part a line into groups, and a word may not be swapped for one of another group.
 NEAR_MISSES = """
 ask request urg recomm suggest advis encourag / demand order instruct insist / need requir necess / want wish desir
 nearly almost / roughly approximately
@@ -118,12 +108,17 @@ heat hot / warm
 def is_near_miss(word: str, other: str) -> bool:
     """Whether two words stand in different groups of one line of `NEAR_MISSES`.
 
+    Args:
+        word: A word, which belongs to a group if it starts with one of that group's stems.
+        other: The word that would replace it.
+
     >>> is_near_miss("urged", "ordered"), is_near_miss("urged", "advised")
     (True, False)
     """
     for line in NEAR_MISSES:
         groups = [tuple(group.split()) for group in line.split("/")]
-        own, others = ({stems for stems in groups if one.startswith(stems)} for one in (word, other))
+        own = {stems for stems in groups if word.startswith(stems)}
+        others = {stems for stems in groups if other.startswith(stems)}
         if own and others and own != others:
             return True
     return False
@@ -140,13 +135,18 @@ PARTICIPLES = frozenset(
 
 
 def form(word: str) -> str:
-    """A word's inflection, roughly.
+    """A word's inflection, roughly: "ed", "en", "ing", "ly", "s", or "" for none.
+
+    Args:
+        word: One word, in lower case.
 
     >>> [form(word) for word in ("told", "stated", "says", "pass", "taking")]
     ['ed', 'ed', 's', '', 'ing']
     """
-    if word in IRREGULAR_PASTS | PARTICIPLES:
-        return "ed" if word in IRREGULAR_PASTS else "en"
+    if word in IRREGULAR_PASTS:
+        return "ed"
+    if word in PARTICIPLES:
+        return "en"
     return regex.search(r"(?:(?<![su])s|ed|ing|ly|)$", word)[0]
 
 
