@@ -15,7 +15,7 @@ from wmlib._plumbing.storage import save_network
 from wmlib.models.masked import ROBERTA, masked_model, whole_words
 from wmlib.models.tokenizer import load_tokenizer
 from wmlib.placement.recipes import WEIGHTS
-from wmlib.schemes.rewriting.remark import Block, blocks
+from wmlib.schemes.rewriting.remark_blocks import Block, blocks
 from wmlib.schemes.rewriting.remark_training import RemarkTraining, train_remark
 from wmlib.schemes.rewriting.vocabulary import FIXED
 from wmlib.text.splitting import passages

@@ -2,7 +2,6 @@
 
 import json
 from functools import cache
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -16,16 +15,18 @@ from wmlib.corpora import articles
 from wmlib.evaluation.metrics import above_alpha
 from wmlib.schemes.base import NoMarkWarning
 from wmlib.schemes.catalogue import REWRITING
-from wmlib.schemes.rewriting import votes
-from wmlib.schemes.rewriting.base import MAX_CHARACTERS, RewritingScheme
+from wmlib.schemes.rewriting import meaning
+from wmlib.schemes.rewriting.base import RewritingScheme
 from wmlib.schemes.rewriting.borrowed import GREEN, RACE, BitPerSentence, Borrowed
-from wmlib.schemes.rewriting.cotraining import Cotraining, cotrain
-from wmlib.schemes.rewriting.edits import Edit, choose
-from wmlib.schemes.rewriting.faithful import fault, numbers
+from wmlib.schemes.rewriting.cotraining import Cotraining, cotrain, write
+from wmlib.schemes.rewriting.edits import Edit, allowed, choose
+from wmlib.schemes.rewriting.faithful import faithfulness, fault, numbers
 from wmlib.schemes.rewriting.paraphraser import Paraphraser
+from wmlib.schemes.rewriting.paraphrasers import Styles
 from wmlib.schemes.rewriting.paraphrasing import Passage
-from wmlib.schemes.rewriting.remark import Block
+from wmlib.schemes.rewriting.remark_blocks import Block, known_words
 from wmlib.schemes.rewriting.remark_training import RemarkTraining, train_remark
+from wmlib.schemes.rewriting.steps import MAX_CHARACTERS
 from wmlib.schemes.rewriting.tree import Tree
 from wmlib.schemes.rewriting.waterfall import permute
 from wmlib.text.splitting import passages
@@ -70,6 +71,7 @@ def test_only_ordinary_words_change(name):
 
 def test_the_same_seed_gives_the_same_text_and_nothing_shows_the_key(name, tmp_path):
     assert made(name).attempt(DOCUMENT, message=0xB, seed=0) == [written(name)]
+    assert written(name).text != DOCUMENT
     made(name).save(tmp_path / "s.json")
     assert SECRET not in repr([vars(made(name)), vars(written(name))]) + (tmp_path / "s.json").read_text()
     assert wmlib.load_scheme(tmp_path / "s.json", SECRET).detect(DOCUMENT) == made(name).detect(DOCUMENT)
@@ -87,15 +89,16 @@ def test_odd_text_comes_back_whole_and_says_why_it_is_unmarked(name):
     with pytest.warns(NoMarkWarning, match="too short"):
         out = mark.rewrite(texts, message=1, seed=0)
     assert [one.text for one in out] == texts and all(one.problem for one in out)
-    assert (
-        mark.detect(texts) == [mark.detect(text)[0] for text in texts] and mark.rewrite([], message=1) == []
-    )
+    assert mark.detect(texts) == [mark.detect(text)[0] for text in texts]
+    assert mark.rewrite([], message=1) == []
 
 
 def test_false_positives_hold_over_many_keys(name):
     text, mark = " ".join(articles()[4:6] * 2), made(name)  # repeated, which must not count twice
     for claim in (None, 3):
-        p_values = np.array([mark.with_key(key).detect(text, message=claim)[0].p_value for key in range(200)])
+        hits = [mark.with_key(key).detect(text, message=claim)[0] for key in range(200)]
+        assert all(hit.n_scored for hit in hits)  # a detector that reads nothing would pass too
+        p_values = np.array([hit.p_value for hit in hits])
         assert not any(above_alpha(int((p_values <= alpha).sum()), 200, alpha) for alpha in (0.2, 0.02))
 
 
@@ -124,6 +127,8 @@ def test_bad_calls_are_named():
         ("Dr. Ana Diaz did not pay $1,200 in three days.", "a number changed"),
         ("Dr. Ann Diaz did not pay $1,200 in two days.", "a name changed"),
         ("Dr. Ana Diaz did then pay $1,200 in two days.", "a negation changed"),
+        ("Dr. Ana Diaz did not, as it turns out, ever pay $1,200 in two days.", "the length changed"),
+        ("Dr. Ana Diaz did not pay ($1,200) in two days.", "the punctuation changed"),
         ("Dr. Ana Diaz did not pay $1,200 in two days", "the punctuation changed"),
     ],
 )
@@ -143,10 +148,8 @@ def test_a_readers_own_rewriter_is_held_to_them():
             return made("waterfall").decode(tokens[:0], claim)
 
     (out,) = Careless("k", bits=1, context=1).attempt(articles()[0] + " <b>", message=0)
-    assert (
-        out.text == articles()[0].replace("worried", "concerned") + " <b>"
-        and out.unchanged == out.passages - 1
-    )
+    assert out.text == articles()[0].replace("worried", "concerned") + " <b>"
+    assert out.unchanged == out.passages - 1
     assert " concerned</ins>" in out._repr_html_() and "&lt;b&gt;" in out._repr_html_()
 
 
@@ -158,6 +161,29 @@ def test_an_edit_must_be_worth_its_loss_and_keep_the_facts():
         "bought a large house",
         "bought a big house",
     ]
+
+
+def test_an_edit_is_allowed_if_it_is_sound_and_spares_what_is_verbatim():
+    passage = "They bought a big house near Oslo."
+    purchased, large, castle = Edit(1, 2, " purchased"), Edit(3, 4, " large"), Edit(4, 5, " castle")
+    kept = allowed([passage] * 2, [[], [(14, 17)]], [[castle, large, purchased]] * 2)
+    assert kept == [[purchased, large], [purchased]]
+
+
+def test_the_final_check_runs_no_model_on_what_the_search_has_checked(monkeypatch):
+    passage = "They bought a big house near Oslo."
+    chosen = choose(passage, [Edit(3, 4, " large")], len, care=0)
+    monkeypatch.setattr(meaning._remembered_vectors, "compute", None)
+    monkeypatch.setattr(meaning.remembered_equivalence, "compute", None)
+    assert chosen != passage
+    assert faithfulness([passage], [chosen])[0] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("words", "sizes"), [(0, []), (5, [5]), (143, [143]), (145, [96, 49]), (230, [96, 134])]
+)
+def test_a_short_remainder_joins_the_last_block(words, sizes):
+    assert [len(block) for block in known_words({"big": 0}, [" big," * words])] == sizes
 
 
 def test_a_tree_reads_each_branch_as_the_model_would_alone(llama):
@@ -174,54 +200,53 @@ def test_a_tree_reads_each_branch_as_the_model_would_alone(llama):
 def test_off_the_leash_a_whole_sentence_is_replaced_or_left():
     mark = wmlib.scheme("waterfall", "k", leash=False, kappa=1, tries=1)
     (out,) = mark.attempt("".join(SENTENCES[1:5]), message=1, seed=0)
-    assert len(passages(out.text)) == 4 and not any(map(fault, SENTENCES[1:5], passages(out.text)))
+    pairs = list(zip(SENTENCES[1:5], passages(out.text), strict=True))
+    assert out.unchanged == sum(before == after for before, after in pairs) < 4
+    assert not any(fault(before, after) for before, after in pairs)
     assert mark.detect(out.text)[0].n_scored > 2 * made("waterfall").detect(out.text)[0].n_scored
 
 
 def test_each_seed_gives_a_permutation_that_spreads_a_token_evenly():
     assert permute(torch.tensor([3]), torch.arange(4**8), 8).sort().values.equal(torch.arange(4**8))
-    assert (
-        stats.kstest(permute(torch.arange(5000) * 977, torch.tensor([0]), 8) / 4**8, "uniform").pvalue > 0.01
-    )
+    places = permute(torch.arange(5000) * 977, torch.tensor([0]), 8)
+    assert stats.kstest(places / 4**8, "uniform").pvalue > 0.01
 
 
 def test_the_spectrum_is_every_sine_and_cosine_and_both_round_trip():
     mark, places = made("waterfall"), torch.tensor([0, 17, 4000, 4000, 65535])
     angles = 2 * np.pi * np.arange(8, 16)[:, None] * places.numpy() / 4**8
     assert mark.spectrum(places) == pytest.approx([*np.cos(angles).sum(1), *np.sin(angles).sum(1)], abs=1e-4)
-    out = mark.rewrite([DOCUMENT] * 2, message=[2, 10], seed=0)
-    assert [hit.message for hit in mark.detect([one.text for one in out])] == [2, 10]
+    assert mark.signal(places, torch.arange(16)[:, None]).sum(1).numpy() == pytest.approx(
+        mark.spectrum(places), abs=1e-4
+    )
+    (cosine,) = mark.rewrite(DOCUMENT, message=0x3, seed=0)
+    sine = written("waterfall")  # of the same frequency
+    assert [hit.message for hit in mark.detect([cosine.text, sine.text])] == [0x3, 0xB]
 
 
 @pytest.mark.parametrize("claim", [None, 0xB])
 def test_a_search_among_ids_finds_the_owner_and_pays_for_it(claim):
     mark, text, ids = made("waterfall"), written("waterfall").text, [*range(49), SECRET]
     owner = mark.with_key("anyone").identify(text, ids, message=claim)
-    assert owner.position == 49 and owner.hit.p_value == pytest.approx(
-        50 * mark.detect(text, message=claim)[0].p_value
-    )
+    (alone,) = mark.detect(text, message=claim, search=False)  # `identify` reads only the whole text
+    assert owner.position == 49
+    assert owner.hit.p_value == pytest.approx(50 * alone.p_value)
     assert mark.identify(text, ids[:-1], message=claim).position is None is mark.identify("", ids).position
-
-
-def test_the_tally_tail_is_exact_and_its_bound_is_above_it(monkeypatch):
-    weights = np.array([0, 1, 1, 2, 3, 4, 4, 4])
-    tallies = np.array(list(product([-1, 1], repeat=8))) @ weights
-    exact = [votes.tally_tail(weights, tally) for tally in range(-19, 20)]
-    assert exact == pytest.approx([(tallies >= tally).mean() for tally in range(-19, 20)])
-    monkeypatch.setattr(votes, "EXACT", 0)
-    assert all(votes.tally_tail(weights, tally) >= p - 1e-12 for tally, p in zip(range(-19, 20), exact))
 
 
 @pytest.mark.parametrize("carrier", [GREEN, RACE])
 def test_the_borrowed_baselines_carry_their_marks(carrier):
     common = {"carrier": carrier, "paraphraser": Paraphraser(daring=2), "tries": 8}
-    zero, several = Borrowed("k", **common), BitPerSentence("k", bits=4, **common)
-    (a,), (b,) = zero.attempt(DOCUMENT, seed=0), several.attempt(DOCUMENT, message=5, seed=0)
-    whole = Passage("", 0, 0, zero.steered(""))
-    assert zero.merit(whole, a.text) > zero.merit(whole, DOCUMENT) + 20
-    marked, plain = zero.detect([a.text, DOCUMENT])
+    zero = Borrowed("k", **common)
+    (out,) = zero.attempt(DOCUMENT, seed=0)
+    whole = Passage("", 0, 0, before=torch.zeros(0, dtype=torch.long))
+    assert zero.merit(whole, out.text) > zero.merit(whole, DOCUMENT) + 20
+    marked, plain = zero.detect([out.text, DOCUMENT])
     assert not plain.detected and (marked.detected or carrier == RACE)  # KTH's mark is too faint to align
-    assert several.right_votes(b.text, 5).mean() > several.right_votes(DOCUMENT, 5).mean() + 0.1
+
+    several = BitPerSentence("k", bits=4, **common)
+    (out,) = several.attempt(DOCUMENT, message=5, seed=0)
+    assert several.right_votes(out.text, 5).mean() > several.right_votes(DOCUMENT, 5).mean() + 0.1
 
 
 def test_remark_learns_a_code_and_resumes(tmp_path, monkeypatch):
@@ -245,3 +270,13 @@ def test_cotraining_parts_the_styles_and_then_learns_to_read_them():
     stages = cotrain(Paraphraser(daring=2), SENTENCES, settings)[1].groupby("stage")
     assert stages.divergence.first()[1] < 0.05 < 0.3 < stages.divergence.last()[1]
     assert stages.accuracy.mean()[1] < 0.65 < 0.85 < stages.accuracy.mean()[3]
+
+
+def test_a_batch_in_which_no_word_is_swapped_loses_no_meaning():
+    paraphraser = Paraphraser(daring=2)
+    (lattice,) = paraphraser.lattices([SENTENCES[1]])
+    styles = Styles(*paraphraser.lm.embeddings.shape).requires_grad_(False)
+    styles.bias[:, lattice.candidates[:, 0]] = 50
+    drafts = write(styles, paraphraser, [SENTENCES[1]], torch.tensor([0]))
+    assert len(drafts.choices) > 0
+    assert drafts.losses.mean() == 0

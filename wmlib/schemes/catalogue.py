@@ -25,7 +25,8 @@ from wmlib.schemes.multibit.trellis import Trellis
 from wmlib.schemes.rewriting.pairs import Substitution, listed_pairs, mutual_pairs
 from wmlib.schemes.rewriting.paraphraser import SMOL, Paraphraser
 from wmlib.schemes.rewriting.paraphrasers import TwoParaphrasers
-from wmlib.schemes.rewriting.remark import RemarkScheme
+from wmlib.schemes.rewriting.remark import RemarkVoter
+from wmlib.schemes.rewriting.votes import VoteScheme
 from wmlib.schemes.rewriting.waterfall import Waterfall
 from wmlib.schemes.settings import Missing, anchored, descendants, found, rebuilt
 from wmlib.schemes.zero_bit import Watermark
@@ -196,19 +197,18 @@ def waterfall(
 
 def m_bit(bits: int = 8, model: str = DISTILROBERTA, **common: Any) -> Scheme:
     """After Yoo et al.: fixed words fix some slots, and the choice between two fillers of a slot is a bit."""
-    return Substitution(bits=bits, find=listed_pairs, model=model, **common)
+    return VoteScheme(voter=Substitution(listed_pairs, model), bits=bits, **common)
 
 
 def p_nlw(bits: int = 8, model: str = DISTILROBERTA, **common: Any) -> Scheme:
     """After Qiang et al.: the choice between two words that are each other's best substitute is a bit."""
-    return Substitution(bits=bits, find=mutual_pairs, model=model, **common)
+    return VoteScheme(voter=Substitution(mutual_pairs, model), bits=bits, **common)
 
 
 def remark(bits: int = 8, tries: int = 256, weights: str | None = None, **common: Any) -> Scheme:
     """Zhang et al.: a trained encoder picks words, and an extractor reads them. `weights` is a path to your own."""
-    return RemarkScheme(
-        bits=bits, tries=tries, weights=weights or recipes.WEIGHTS / "remark.safetensors", **common
-    )
+    shipped = recipes.WEIGHTS / "remark.safetensors"
+    return VoteScheme(voter=RemarkVoter(weights or shipped, tries), bits=bits, **common)
 
 
 def paraphrasers(
@@ -216,7 +216,7 @@ def paraphrasers(
 ) -> Scheme:
     """Xu et al.: one of two trained styles for each sentence. `advt` picks the pair trained on perturbed text."""
     shipped = recipes.WEIGHTS / f"paraphrasers{'-advt' if advt else ''}.safetensors"
-    return TwoParaphrasers(bits=bits, tries=tries, weights=weights or shipped, **common)
+    return VoteScheme(voter=TwoParaphrasers(weights or shipped, tries), bits=bits, **common)
 
 
 def _by_name(*makers: Callable[..., Scheme]) -> dict[str, Callable[..., Scheme]]:

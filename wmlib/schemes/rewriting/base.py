@@ -1,52 +1,50 @@
-"""What schemes that reword a text share: cutting it into passages, keeping it faithful, and reading it back."""
+"""The two kinds of scheme that mark a text by rewording it: without a message, and with one.
 
-import math
-import warnings
+A scheme only proposes new wordings, and detects. The steps around that, in `steps.py`, are the same for both.
+"""
+
 from abc import abstractmethod
 from collections.abc import Iterable
-from dataclasses import replace
-from itertools import compress
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
-from wmlib._plumbing.checks import as_strings, check_length
+from wmlib._plumbing.checks import as_strings
 from wmlib.models.causal import LanguageModel
 from wmlib.results import Generation, Rewrite
-from wmlib.sampling import generate
-from wmlib.schemes.base import NoMarkWarning, Scheme
+from wmlib.schemes.base import Scheme
 from wmlib.schemes.multibit.base import Message, Messenger
-from wmlib.schemes.rewriting.faithful import faithfulness
-from wmlib.schemes.rewriting.verbatim import Spans, keeps, verbatim
-from wmlib.text.splitting import passages
-from wmlib.writer import Writer, seed_or_fresh, seeded
+from wmlib.schemes.rewriting.rules import PROSE, Rules
+from wmlib.schemes.rewriting.steps import (
+    Document,
+    generate_and_rewrite,
+    read_mark_back,
+    read_message_back,
+    reword_faithfully,
+    warn_if_none_marked,
+)
+from wmlib.writer import Writer
 
-MAX_CHARACTERS = 1_000_000  # in one text to rewrite
-BOM = "\ufeff"
-
-
-class Document(NamedTuple):
-    """One text to mark."""
-
-    passages: list[str]  # each with the white space before it
-    message: int  # 0 for a scheme that carries none
-    verbatim: list[Spans]  # what each passage must keep: quotations, code and the like
-
-    @classmethod
-    def of(cls, text: str, message: int | None) -> Document:
-        cut = passages(text.removeprefix(BOM))
-        return cls(cut, message or 0, verbatim(cut))
+PASSAGE_TOKENS = 512  # about the fewest that carry a mark: few words can be changed safely
+_FINISHED_TEXT_ONLY = "{} marks finished text: use its rewrite or its generate"
 
 
 class Rewriter(Scheme):
-    """Subclass this, with `reword` and `test`, for a scheme that marks existing text."""
+    """Subclass this, with `reword` and `test`, for a scheme that marks existing text with no message."""
 
-    passage_tokens = 512
+    rules: Rules = PROSE  # replace these to mark another kind of text
+    passage_tokens = PASSAGE_TOKENS
 
     @abstractmethod
     def reword(self, documents: list[Document]) -> list[list[str]]:
-        """A marked version of each passage of each document. Draw any random numbers from torch."""
+        """A marked version of each passage of each document. Draw any random numbers from torch.
+
+        Args:
+            documents: The texts to mark, cut into passages. A new passage that breaks the `rules` is not used.
+        """
 
     def embed(self, writer: Writer) -> None:
-        raise ValueError(f"{self.name} marks finished text: use its rewrite or its generate")
+        """Refuse any `writer`: this scheme cannot steer a model as it writes."""
+        raise ValueError(_FINISHED_TEXT_ONLY.format(self.name))
 
     def rewrite(
         self,
@@ -55,16 +53,18 @@ class Rewriter(Scheme):
         message: Message | Iterable[Message] | None = None,
         seed: int | None = None,
     ) -> list[Rewrite]:
-        """Reword each text so that it carries the mark, and `message`: one for all, or a list with one for each.
+        """Reword each text so that it carries the mark.
 
         Quotations and code stay as they were, and so does a passage that cannot be reworded faithfully. Each text
         is then read back. One that does not carry its mark is returned unchanged, and says why in its `problem`.
+
+        Args:
+            texts: One text, or several.
+            message: Must be None. A `RewritingScheme` carries one.
+            seed: The same seed gives the same texts. None takes a fresh one.
         """
-        results = [*map(self.checked, self.attempt(texts, message=message, seed=seed))]
-        if results and all(one.problem and one.text == one.original for one in results):
-            warnings.warn(
-                f"no text came out marked. The first: {results[0].problem}", NoMarkWarning, stacklevel=2
-            )
+        results = [self.checked(draft) for draft in self.attempt(texts, message=message, seed=seed)]
+        warn_if_none_marked(results)
         return results
 
     def attempt(
@@ -74,81 +74,98 @@ class Rewriter(Scheme):
         message: Message | Iterable[Message] | None = None,
         seed: int | None = None,
     ) -> list[Rewrite]:
-        """`rewrite` without the reading back, for measuring: each text is reworded, however faint its mark."""
+        """`rewrite`, with the same arguments, less the reading back: for measuring a mark however faint it is."""
         texts = as_strings("texts", texts)
-        check_length(texts, MAX_CHARACTERS)
-        sent, seed = self._to_send(message, len(texts)), seed_or_fresh(seed)
-        documents = [*map(Document.of, texts, sent)]
-        with seeded(seed):
-            drafts = self.reword(documents)
-        return [
-            replace(_assemble(text, document, draft), message=number)
-            for text, document, draft, number in zip(texts, documents, drafts, sent, strict=True)
-        ]
-
-    def _to_send(self, message: Any, count: int) -> list[Any]:
-        """Each text's message as a number, or None if this scheme carries none."""
-        if isinstance(self, Messenger):
-            return self.numbers(message, count)
         if message is not None:
             raise ValueError(f"{self.name} carries no message: use a scheme that does, such as 'waterfall'")
-        return [None] * count
+        return reword_faithfully(self.reword, self.rules, texts, [None] * len(texts), seed)
 
     def checked(self, draft: Rewrite) -> Rewrite:
-        """What to hand back for an `attempt`: itself if it carries its mark, and else its original."""
-        if cause := self._shortfall(draft):
-            problem = f"this text is unchanged, and does not carry its mark: {cause}"
-            return replace(
-                draft, text=draft.original, unchanged=draft.passages, similarities=[], problem=problem
-            )
-        if draft.message is not None and self.detect(draft.text)[0].message != draft.message:
-            problem = "detect(message=...) verifies this text's message, but reading it blind needs more text"
-            return replace(draft, problem=problem)
-        return draft
-
-    def _shortfall(self, draft: Rewrite) -> str | None:
-        """Why a draft does not count as marked, if it does not."""
-        claims: dict[str, Any] = {} if draft.message is None else {"message": draft.message}
-        (hit,) = self.detect(draft.text, **claims)
-        if not hit.detected:
-            return hit.problem or f"too few of its words could be changed faithfully (p = {hit.p_value:.2g})"
-        if isinstance(self, Messenger) and draft.message is not None:
-            # A mark that would confirm someone else's message too is worse than none.
-            near_misses = [draft.message ^ 1 << bit for bit in range(self.bits)]
-            if any(hit.detected for hit in self.detect([draft.text] * self.bits, message=near_misses)):
-                return "too few of its words could be changed faithfully to fix every bit of the message"
-        return None
+        """What to hand back for a `draft` from `attempt`: itself if it carries its mark, and else its original."""
+        return read_mark_back(self, draft)
 
     def generate(
         self, lm: LanguageModel, prompts: str | Iterable[str], *, seed: int | None = None, **sampling: Any
     ) -> list[Generation]:
-        """Continue each prompt unmarked, with any model, and `rewrite` the result. Its `kl` is unknown: NaN."""
-        prompts, message = as_strings("prompts", prompts), sampling.pop("message", None)
-        if isinstance(self, Messenger):
-            message = self.numbers(message, len(prompts))  # refuses a bad one before the work
-        plain = [text.text for text in generate(lm, prompts, seed=seed, **sampling)]
-        return [
-            Generation(
-                r.text, math.nan, r.problem, prompt, lm.tokenizer.encode([r.text])[0], message=r.message
-            )
-            for prompt, r in zip(prompts, self.rewrite(plain, message=message, seed=seed))
-        ]
+        """Continue each prompt unmarked, and `rewrite` the result. Its `kl` is unknown: NaN.
+
+        Args:
+            lm: Any model, whatever its tokenizer.
+            prompts: One text to continue, or several.
+            seed: The same seed gives the same texts. None takes a fresh one.
+            **sampling: Fields of `Sampling`, such as `new_tokens`.
+        """
+        prompts = as_strings("prompts", prompts)
+        rewrite = partial(self.rewrite, message=sampling.pop("message", None), seed=seed)
+        return generate_and_rewrite(rewrite, lm, prompts, seed, sampling)
 
 
-class RewritingScheme(Rewriter, Messenger):
-    """A rewriter with a message. Subclass this, with `reword` and `decode`."""
+class RewritingScheme(Messenger):
+    """Subclass this, with `reword` and `decode`, for a scheme that puts a message into existing text."""
 
+    rules: Rules = PROSE  # replace these to mark another kind of text
+    passage_tokens = PASSAGE_TOKENS
 
-def _assemble(original: str, document: Document, draft: list[str]) -> Rewrite:
-    """The original, with those of the draft's passages that are faithful."""
-    old, new = document.passages, list(document.passages)
-    spaced = [a.replace(a.strip(), b.strip()) for a, b in zip(old, draft, strict=True)]  # as the original was
-    changed = [
-        i for i, one in enumerate(spaced) if one != old[i] and keeps(old[i], document.verbatim[i], one)
-    ]
-    cosines = faithfulness([old[i] for i in changed], [spaced[i] for i in changed])
-    for i in compress(changed, cosines):
-        new[i] = spaced[i]
-    text = original.replace("".join(old), "".join(new), 1)
-    similarities = [cosine for cosine in cosines if cosine]
-    return Rewrite(text, len(old), len(old) - len(similarities), original=original, similarities=similarities)
+    @abstractmethod
+    def reword(self, documents: list[Document]) -> list[list[str]]:
+        """A version of each passage that carries its document's message. Draw any random numbers from torch.
+
+        Args:
+            documents: The texts to mark, cut into passages. A new passage that breaks the `rules` is not used.
+        """
+
+    def embed(self, writer: Writer) -> None:
+        """Refuse any `writer`: this scheme cannot steer a model as it writes."""
+        raise ValueError(_FINISHED_TEXT_ONLY.format(self.name))
+
+    def rewrite(
+        self,
+        texts: str | Iterable[str],
+        *,
+        message: Message | Iterable[Message] | None = None,
+        seed: int | None = None,
+    ) -> list[Rewrite]:
+        """Reword each text so that it carries a message.
+
+        As in `Rewriter.rewrite`, a text that cannot be marked faithfully is returned unchanged, with a `problem`.
+        One whose message can be verified, but not read blind, is returned marked, and has a `problem` too.
+
+        Args:
+            texts: One text, or several.
+            message: One for all the texts, or a list with one for each.
+            seed: The same seed gives the same texts. None takes a fresh one.
+        """
+        results = [self.checked(draft) for draft in self.attempt(texts, message=message, seed=seed)]
+        warn_if_none_marked(results)
+        return results
+
+    def attempt(
+        self,
+        texts: str | Iterable[str],
+        *,
+        message: Message | Iterable[Message] | None = None,
+        seed: int | None = None,
+    ) -> list[Rewrite]:
+        """`rewrite`, with the same arguments, less the reading back: for measuring a mark however faint it is."""
+        texts = as_strings("texts", texts)
+        return reword_faithfully(self.reword, self.rules, texts, self.numbers(message, len(texts)), seed)
+
+    def checked(self, draft: Rewrite) -> Rewrite:
+        """What to hand back for a `draft` from `attempt`: itself if it carries its message, else its original."""
+        return read_message_back(self, draft)
+
+    def generate(
+        self, lm: LanguageModel, prompts: str | Iterable[str], *, seed: int | None = None, **sampling: Any
+    ) -> list[Generation]:
+        """Continue each prompt unmarked, and `rewrite` the result to carry a message. Its `kl` is unknown: NaN.
+
+        Args:
+            lm: Any model, whatever its tokenizer.
+            prompts: One text to continue, or several.
+            seed: The same seed gives the same texts. None takes a fresh one.
+            **sampling: The `message`, as for `rewrite`, and fields of `Sampling`, such as `new_tokens`.
+        """
+        prompts = as_strings("prompts", prompts)
+        messages = self.numbers(sampling.pop("message", None), len(prompts))  # refuses a bad one at once
+        rewrite = partial(self.rewrite, message=messages, seed=seed)
+        return generate_and_rewrite(rewrite, lm, prompts, seed, sampling)

@@ -2,109 +2,169 @@
 
 A vote has an id, which picks its bit and a keyed coin. The writer casts the bit XOR the coin. In a text written
 without the key every vote is then a fair coin toss, whatever reads it, and the chance of a tally is exact.
+
+A `Voter` says where a text's votes are, and how to change them. `VoteScheme` does the rest.
 """
 
-import math
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from scipy import special
 from torch import Tensor
 
-from wmlib.schemes.multibit.base import Decoding, digits, from_digits
-from wmlib.schemes.multibit.rivals import MIXED_NATS, SIZES, repeated, second_message
+from wmlib.keys import Key
+from wmlib.schemes.multibit.base import Decoding, Messenger, digits
+from wmlib.schemes.multibit.rivals import SIZES, repeated
 from wmlib.schemes.rewriting.base import RewritingScheme
-from wmlib.stats import SMALLEST_P, p_of_evidence
-
-HEAVIEST = 4  # a vote counts from 0 to this many times, by how sure it is
-EXACT = 1000  # votes, past which a bound stands in for the exact tail
-# The log-odds that a vote is right, for a unit of weight.
-TRUST = np.array([0.1, 0.2, 0.35, 0.5, 0.75, 1.1])[:, None]
+from wmlib.schemes.rewriting.steps import Document
+from wmlib.schemes.rewriting.tally import HEAVIEST, count_votes
 
 
-def tally_tail(weights: NDArray, tally: float) -> float:
-    """The chance that these whole `weights`, each with a random sign, sum to `tally` or more.
+@dataclass(frozen=True)
+class Ballot:
+    """What each vote must say, under one key."""
 
-    >>> round(tally_tail(np.array([1, 1, 2]), 2), 6)  # +++ and two ways to give up one of the 1s
-    0.375
+    key: Key  # the secret that tosses the coins
+    label: str  # keeps these coins apart from those of other schemes under the same key
+    bits: int  # in a message
+
+    def places(self, ids: Tensor) -> Tensor:
+        """The bit (N,) that the vote with each of these `ids` (N,) is about, from the most significant."""
+        return ids % self.bits
+
+    def coins(self, ids: Tensor) -> Tensor:
+        """The keyed coin (N,), 0 or 1, of the vote with each of these `ids` (N,)."""
+        if not len(ids):
+            return ids
+        return self.key.seeds(ids[:, None], self.label) & 1
+
+    def wanted(self, ids: Tensor, message: int) -> Tensor:
+        """What some votes must say (N,), 0 or 1: each one's bit of the message, XOR its coin.
+
+        Args:
+            ids: (N,) the votes' ids.
+            message: What the text is to carry.
+        """
+        message_bits = torch.tensor(digits(message, self.bits, 1))
+        return message_bits[self.places(ids)] ^ self.coins(ids)
+
+    def vote(self, number: int, message: int) -> int:
+        """`wanted` for the one vote whose id is `number`, in a text that is to carry `message`."""
+        return int(self.wanted(torch.tensor([number]), message))
+
+
+class Voter(ABC):
+    """Where a text's votes are, and how to reword it so that they say what is wanted.
+
+    A voter holds no key. Each call hands it a `Ballot`, so one voter serves a scheme under every key.
     """
-    if len(weights) > EXACT:
-        return p_of_evidence(max(tally, 0) ** 2 / (2 * float(weights @ weights)))  # Hoeffding's inequality
-    law = np.ones(1)  # of the sum of the weights that come up positive
-    for weight, count in zip(*np.unique(weights[weights > 0], return_counts=True)):
-        spaced = np.zeros(weight * count + 1)
-        spaced[::weight] = special.binom(count, np.arange(count + 1)) * 0.5**count
-        law = np.convolve(law, spaced)
-    return float(np.clip(law[max(math.ceil((tally + weights.sum()) / 2), 0) :].sum(), SMALLEST_P, 1))
+
+    label: str  # of its coins, in at most 16 bytes
+    model: str  # the name of the model whose tokenizer the detector uses
+    needs = Messenger.needs  # what the detector needs besides the key
+    most_bits = Messenger.most_bits
+
+    @abstractmethod
+    def reword(self, documents: list[Document], ballot: Ballot) -> list[list[str]]:
+        """A version of each passage of each document, whose votes are as near as can be to what is wanted.
+
+        Args:
+            documents: The texts to mark, cut into passages, each with its message.
+            ballot: What each vote must say.
+        """
+
+    @abstractmethod
+    def votes(self, text: str, ballot: Ballot) -> tuple[Tensor, Tensor]:
+        """A text's votes, as `VoteScheme.votes` gives them.
+
+        Args:
+            text: The text to read.
+            ballot: For a voter that reads with the key. No vote may depend on its coins.
+        """
 
 
 class VoteScheme(RewritingScheme):
-    """Subclass this, with `reword` and `votes`."""
+    """A message carried by votes. Give it a `voter`, or subclass it with `reword` and `votes`.
 
-    @abstractmethod
+    Args:
+        key: Your secret.
+        bits: The size of a message.
+        context: As for any `Messenger`. The votes do not use it.
+        voter: Finds and changes the votes. Its model's tokenizer replaces any that is given.
+        **common: `tokenizer` and `alpha`, as for any `Scheme`.
+    """
+
+    voter: Voter
+
+    def __init__(
+        self, key: Any, *, bits: int, context: int = 1, voter: Voter | None = None, **common: Any
+    ) -> None:
+        if voter is not None:
+            self.voter = voter
+            self.label = voter.label
+            self.needs = voter.needs
+            self.most_bits = voter.most_bits
+            common["tokenizer"] = voter.model
+        elif type(self).reword is VoteScheme.reword or type(self).votes is VoteScheme.votes:
+            raise TypeError(f"{type(self).__name__} needs a voter, or its own reword and votes")
+        super().__init__(key, bits=bits, context=context, **common)
+
+    @property
+    def ballot(self) -> Ballot:
+        """What each vote must say. It is made afresh, since a copy of this scheme may have another key or size."""
+        return Ballot(self.key, self.label, self.bits)
+
+    def reword(self, documents: list[Document]) -> list[list[str]]:
+        """A version of each passage of these `documents`, whose votes are as near as can be to those `wanted`."""
+        return self.voter.reword(documents, self.ballot)
+
     def votes(self, text: str) -> tuple[Tensor, Tensor]:
-        """Each vote's id (N,), below 2^32, and its lean (N,): above 0 for a 1, and by `HEAVIEST` if sure."""
+        """The votes in a `text`.
 
-    def coins(self, ids: Tensor) -> Tensor:
-        return self.key.seeds(ids[:, None], self.label) & 1 if len(ids) else ids
+        Returns:
+            Each vote's id (N,), below 2^32, and its lean (N,): above 0 for a 1, below for a 0, and by
+            `HEAVIEST` or more if it is sure.
+        """
+        return self.voter.votes(text, self.ballot)
 
     def wanted(self, ids: Tensor, message: int) -> Tensor:
-        """What these votes (N,) must say, 0 or 1, for a text to carry `message`."""
-        return torch.tensor(digits(message, self.bits, 1))[ids % self.bits] ^ self.coins(ids)
+        """What the votes with these `ids` (N,) must say, 0 or 1, for a text to carry `message`."""
+        return self.ballot.wanted(ids, message)
 
     def right_votes(self, text: str, message: int) -> Tensor:
-        """For each vote, 1 if it is for its bit of `message`, 0 if against, and a half if it is blank."""
-        ids, leans = self.votes(self.tokenizer.decode(self.encode([text])[0].tolist()))
-        return (1 + leans.sign() * (2 * self.wanted(ids, message) - 1)) / 2
+        """For each vote in a `text`, 1 if it is for its bit of `message`, 0 if against, and a half if blank."""
+        (tokens,) = self.encode([text])  # so that it is read as the detector would read it
+        ids, leans = self.votes(self.tokenizer.decode(tokens.tolist()))
+        agreement = leans.sign() * (2 * self.wanted(ids, message) - 1)  # +1, -1 or 0
+        return (1 + agreement) / 2
 
     def decode(self, tokens: Tensor, claim: int | None = None) -> Decoding:
+        """Weigh each vote by its lean, turn it back by its coin, and count.
+
+        Args:
+            tokens: (T,) one text's token ids.
+            claim: The message to test, or None to search for one.
+        """
         ids, leans = self.votes(self.tokenizer.decode(tokens.tolist()))
-        # A repeated id would toss the same coin again.
-        first = torch.from_numpy(np.unique(ids.numpy(), return_index=True)[1])
-        ids, leans = ids[first], leans[first]
-        cast = (
-            (leans.sign() * leans.abs().ceil().clamp(max=HEAVIEST) * (1 - 2 * self.coins(ids))).long().numpy()
-        )
-        places, weights = (ids % self.bits).numpy(), np.abs(cast)
-        tallies = np.bincount(places, cast, self.bits)  # above 0 for a 1
-        guess = from_digits(tallies > 0, 1)
-        tested = guess if claim is None else claim
-        searched = 1 if claim is not None else 2.0 ** len(set(places[weights > 0]))
-        # How likely the votes are with a tally of 0, for each level of trust in them.
-        base = -np.logaddexp(TRUST * weights / 2, -TRUST * weights / 2).sum(1)
+        # A repeated id would toss the same coin again, so only its first vote counts.
+        _, first_seen = np.unique(ids.numpy(), return_index=True)
+        first = torch.from_numpy(first_seen)
+        ids = ids[first]
+        leans = leans[first]
 
-        def signs(message: int) -> NDArray:
-            return 2 * np.array(digits(message, self.bits, 1)) - 1
-
-        def fit(message: int) -> float:
-            return float(np.logaddexp.reduce(base + TRUST[:, 0] * (tallies @ signs(message)) / 2))
-
-        tally = float(tallies @ signs(tested))
-        every = special.logsumexp(base + np.logaddexp(TRUST * tallies / 2, -TRUST * tallies / 2).sum(1))
-        return Decoding(
-            p_value=min(1.0, searched * tally_tail(weights, tally)),
-            n_scored=int(np.count_nonzero(weights)),
-            score=tally / max(float(weights @ weights), 1) ** 0.5,
-            best_guess=guess,
-            confidence=math.exp(fit(guess) - every),
-            lead=fit(guess) - fit(tested),
-            least_p=min(1.0, searched * 0.5 ** np.count_nonzero(weights)),
-            fit=fit,
-            is_mixed=lambda: self._is_mixed(places, cast * signs(guess)[places]),
-        )
-
-    def _is_mixed(self, places: NDArray, agreement: NDArray) -> bool:
-        """Whether some bits' votes are split, given each vote's weight: negative if against the best guess."""
-        counts = np.zeros((self.bits, 1, 2 * HEAVIEST + 1))
-        np.add.at(counts, (places, 0, agreement + HEAVIEST), 1)
-        first = 2 * special.expit(TRUST * np.arange(-HEAVIEST, HEAVIEST + 1))
-        return second_message(counts, first, 2 - first) > MIXED_NATS
+        ballot = self.ballot
+        weights = leans.abs().ceil().clamp(max=HEAVIEST)
+        flips = 1 - 2 * ballot.coins(ids)  # -1 where the writer cast the opposite of the bit
+        cast = (leans.sign() * weights * flips).long()
+        return count_votes(ballot.places(ids).numpy(), cast.numpy(), self.bits, claim)
 
     def look_alike(self, message: int) -> int | None:
+        """The size of a shorter message that `message` repeats, if any: the two want the very same votes."""
         return repeated(digits(message, self.bits, 1), 1)
 
     def rival_sizes(self, tokens: Tensor) -> Iterable[int]:
+        """The sizes at which any `tokens` that read as message 0 may have been written."""
         return [bits for bits in SIZES if bits <= self.most_bits]
