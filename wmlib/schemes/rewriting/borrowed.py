@@ -25,6 +25,8 @@ from wmlib.stats import p_of_evidence
 from wmlib.text.splitting import passages
 from wmlib.writer import Writer
 
+__all__ = ["GREEN", "RACE", "BitPerSentence", "Borrowed"]
+
 GREEN = Tilt(delta=8.0, gamma=0.5)
 RACE = Gumbel()
 CONTEXT = 2  # tokens that key the green list

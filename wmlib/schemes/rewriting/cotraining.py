@@ -23,6 +23,8 @@ from wmlib.schemes.rewriting.paraphraser import Paraphraser
 from wmlib.schemes.rewriting.paraphrasers import Styles
 from wmlib.writer import Writer, kl_divergence, project, seeded
 
+__all__ = ["Cotraining", "cotrain", "jensen_shannon", "law", "paraphrasers_loss", "write"]
+
 START_KL_WEIGHT = 0.2  # towards the frozen model, in the first stage
 CLIP = 0.2  # PPO's
 LEAST_Q = 1e-12  # keeps the logarithm of a probability finite
