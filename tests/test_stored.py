@@ -20,9 +20,7 @@ def test_a_result_was_made_with_the_shipped_weights_and_holds_no_text(name):
     assert len(rows) and not {"text", "prompt"} & set(rows.columns)
 
 
-EXAMPLES = ["README.md"] + [
-    f"docs/{n}.md" for n in "usage training evaluation messages rewriting studies".split()
-]
+PAGES = sorted([*store.ROOT.glob("*.md"), *store.ROOT.glob("docs/*.md")])
 MAKERS = {
     name: name
     for name in "ablations domains everything facts latency names provenance rewriting spans tasks".split()
@@ -65,12 +63,21 @@ def test_the_scorecard_matches_the_rows():
     )
 
 
-@pytest.mark.parametrize("page", EXAMPLES)
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
+
+
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    examples, names = (
-        re.findall(r"```python\n(.*?)```", (store.ROOT / page).read_text(), re.S),
-        {},
-    )
-    exec("\n".join(examples), names)
+    names = {}
+    exec("\n".join(examples(page)), names)
     assert "wmlib" in names
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_source_file_that_a_page_names_exists(page):
+    folders = [store.ROOT / name for name in ("wmlib", "experiments", "tests")]
+    files = [path for folder in folders for path in folder.rglob("*.py")]
+    named = re.findall(r"`([\w/]+\.py)`", page.read_text())
+    assert [name for name in named if not any(path.match(name) for path in files)] == []
