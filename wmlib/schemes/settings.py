@@ -106,7 +106,8 @@ class Arguments(NamedTuple):
 
 def descendants(base: type) -> Iterator[type]:
     """Every class derived from `base`, with the latest definition of a name last."""
-    for derived in base.__subclasses__():
+    children: list[type] = base.__subclasses__()
+    for derived in children:
         yield derived
         yield from descendants(derived)
 
