@@ -30,5 +30,10 @@ def judged(claim: str, claimed: float, found: Estimate, better: int, setup: str,
     return Line(claim, format(claimed, spec), format(found.value, spec), interval, setup, verdict)
 
 
+def without_verdict(line: Line) -> Line:
+    """For what was measured on a stand-in, which says nothing of the method that it stands for."""
+    return line._replace(verdict=VERDICTS[3])
+
+
 def untestable(claim: str, claimed: str, reason: str, measured: str = "") -> Line:
     return Line(claim, claimed, measured, "", reason, VERDICTS[3])

@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 
 from experiments.report import published
-from experiments.report.claims import LESS, MORE, VERDICTS, Line, judged, untestable
+from experiments.report.claims import MORE, VERDICTS, Line, judged, untestable, without_verdict
 from experiments.report.messages import seconds
 from experiments.report.rewriting import measures
 from experiments.report.tables import rows, settings
-from wmlib.evaluation.metrics import Estimate
 from wmlib.evaluation.summary import recovery
 
-SCALED = "C4, a frozen small model that swaps words"
+SCALED = "A stand-in: a frozen small model that swaps words"
 
 
 def messages() -> Iterator[Line]:
@@ -22,13 +21,11 @@ def messages() -> Iterator[Line]:
             for (name, column), claimed in zip(
                 {"match rate": "match", "bit accuracy": "bit_accuracy"}.items(), claims
             ):
-                yield judged(
-                    f"{scheme}, {bits} bits: {name}",
-                    float(claimed) / 100,
-                    found[column][scheme, bits],
-                    MORE,
-                    setup,
-                )
+                label = f"{scheme}, {bits} bits: {name}"
+                line = judged(label, float(claimed) / 100, found[column][scheme, bits], MORE, setup)
+                if scheme == "cohen":
+                    line = without_verdict(line._replace(setup="A stand-in: no short-text form is published"))
+                yield line
         ours = ", ".join(seconds(scheme.removesuffix(", hard"), bits) for bits in sizes)
         yield untestable(
             f"{scheme}: seconds to decode", ", ".join(c[2] for c in sizes.values()), "Other hardware", ours
@@ -36,21 +33,16 @@ def messages() -> Iterator[Line]:
 
 
 def waterfall() -> Iterator[Line]:
-    taken = Estimate(*[settings("rewriting")["seconds"]["verify"]] * 3, 1)
-    yield judged("Seconds to verify", 0.035, taken, LESS, "One core; the published hardware is other", ".4f")
+    taken = settings("rewriting")["seconds"]["verify"]
+    yield untestable("Seconds to verify", "0.035", "Other hardware", f"{taken:.4f}")
     yield untestable(
         "Seconds to mark: Waterfall, M-BIT, P-NLW", "24.8, 2.97, 147", "Other models and hardware"
     )
     yield untestable("Seconds to verify: M-BIT, P-NLW", "2.61, 148", "Ours are built from a description")
     for attack in ("insert 20%", "delete 20%", "synonyms 20%"):
-        yield judged(
-            f"AUROC near 1 after {attack}",
-            0.99,
-            measures("waterfall", attack)["AUROC"],
-            MORE,
-            f"{SCALED}; 0.99 is our reading of a plot",
-            ".3f",
-        )
+        found = measures("waterfall", attack)["AUROC"]
+        setup = f"{SCALED}; 0.99 is our reading of a plot"
+        yield without_verdict(judged(f"AUROC near 1 after {attack}", 0.99, found, MORE, setup, ".3f"))
     for name, claimed in {"SrcMarker": "0.984, 0.726, 0.662", "Waterfall": "0.969, 0.904, 0.718"}.items():
         claim = f"Source code, {name}: pass@10, AUROC, AUROC after attack"
         yield Line(claim, claimed, "", "", "The course does not mark source code", VERDICTS[4])
@@ -73,7 +65,7 @@ def _cells(scheme: str, attack: str, claims: tuple[float | None, ...]) -> Iterat
                 label, f"{claimed:g}", "It follows from the texts' length", f"{found[name].value:.1f}"
             )
         else:
-            yield judged(label, claimed, found[name], MORE, SCALED, ".3f")
+            yield without_verdict(judged(label, claimed, found[name], MORE, SCALED, ".3f"))
 
 
 def rewriting() -> Iterator[Line]:
