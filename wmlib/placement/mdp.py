@@ -167,6 +167,7 @@ class Environment:
         self.counts = torch.zeros(batch, length + 1, dtype=torch.long)
         self._seeds = torch.zeros(batch, length, dtype=torch.long)  # of each step's context
         self._evidence = torch.zeros(batch, length, dtype=torch.long)  # each token's `evidence_id`
+        self._g: Tensor  # (B, K, ...) the keyed values of this step's candidates, which `_observe` draws
         self._memory: dict[str, Any] = {}
         self.state = self._observe()
 

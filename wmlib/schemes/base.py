@@ -7,8 +7,9 @@ text's tokens lean towards them. `generate` and `detect` are the ways in from st
 import copy
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,9 +28,10 @@ from wmlib.sampling import Sampling, generate
 from wmlib.schemes.reading import Finding, Reading, Tested
 from wmlib.schemes.search import Span
 from wmlib.schemes.settings import Arguments, ways_from
-from wmlib.schemes.verdicts import located, verdict, whole_text_verdict
+from wmlib.schemes.verdicts import best_verdict, located
 from wmlib.stats import calibrated_threshold
 from wmlib.text.canonical import canonical
+from wmlib.text.reformatting import suspected
 from wmlib.writer import Writer
 
 MAX_CHARACTERS = 8_000_000  # in one text to detect: well over a million tokens of English
@@ -158,30 +160,34 @@ class Scheme(ABC):
             search: Whether to look for a marked passage in a long text too, and to read a reformatted text as it
                 likely was. The p-value pays for both.
         """
-        texts = as_strings("texts", texts)
-        if threshold is None:
-            return self._conclude(verdict if search else whole_text_verdict, texts)
-        check_number("threshold", threshold, 0, 1)
-        calibrated = copy.copy(self)
-        calibrated.alpha = threshold
-        return calibrated._conclude(whole_text_verdict, texts)
+        if threshold is not None:
+            check_number("threshold", threshold, 0, 1)
+            calibrated = copy.copy(self)
+            calibrated.alpha = threshold
+            return Scheme.detect(calibrated, texts, search=False)
+
+        hits = []
+        for text, reading in self._read(texts):
+            hit = reading.whole.hit  # the verdict on the text as it stands: see `_judged`
+            reformattings = suspected(text) if search else []
+            if search and (reading.is_long or reformattings):
+                hit = best_verdict(text, reading, reformattings)
+            hits.append(hit)
+        return hits
 
     def locate(self, texts: str | Iterable[str]) -> list[Span]:
         """Search `texts` for marked passages. With all of `alpha`, it finds fainter ones than `detect` does."""
-        return self._conclude(located, as_strings("texts", texts))
+        return [located(text, reading) for text, reading in self._read(texts)]
 
-    def _conclude[Result](self, conclude: Callable[[str, Reading], Result], texts: list[str]) -> list[Result]:
-        """What `conclude` makes of each text and its reading. A few are read at a time, so memory stays bounded."""
+    def _read(self, texts: str | Iterable[str]) -> Iterable[tuple[str, Reading]]:
+        """Each text with its reading. A few are read at a time, so that memory stays bounded."""
+        texts = as_strings("texts", texts)
         check_length(texts, MAX_CHARACTERS)
-
-        def results() -> Iterator[Result]:
-            for chunk in _chunks(texts):
-                for text, reading in zip(chunk, self.readings(self.encode(chunk))):
-                    yield conclude(text, reading)
-
+        readings = chain.from_iterable(self.readings(self.encode(chunk)) for chunk in _chunks(texts))
+        pairs = zip(texts, readings)
         if len(texts) == 1:  # to set up a progress bar would take as long as the test
-            return list(results())
-        return list(progress(results(), total=len(texts), desc="detecting"))
+            return pairs
+        return progress(pairs, total=len(texts), desc="detecting")
 
     def encode(self, texts: list[str]) -> list[Tensor]:
         """The token ids (T,) of each of `texts`, as the detector sees them: with any disguise undone."""
@@ -193,9 +199,15 @@ class Scheme(ABC):
         """What the detector makes of each text's token ids as a whole."""
         readings = []
         for tokens, tested in zip(texts, self.test_many(texts)):
-            whole = Finding.of(tested, self.alpha)
+            whole = self._judged(tested)
             readings.append(Reading(self, tokens, whole, settled=whole.hit.detected))
         return readings
+
+    def _judged(self, tested: Tested) -> Finding:
+        """A test's result, as the `Detection` that users get: the text is detected if p <= alpha."""
+        p_value, n_scored, score = tested
+        hit = Detection(float(p_value), bool(p_value <= self.alpha), int(n_scored), float(score))
+        return Finding(hit.p_value, hit)
 
     def _keeps_test_of(self, base: type) -> bool:
         """Whether this scheme tests as `base` does. No short cut may skip a subclass's own test."""

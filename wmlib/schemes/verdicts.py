@@ -12,17 +12,14 @@ from wmlib.schemes.search import Span
 from wmlib.text.reformatting import Reformatting, offsets, suspected, undone
 
 
-def whole_text_verdict(text: str, plain: Reading) -> Detection:
-    """The test of the `plain` reading of a `text` and nothing else, as papers do it."""
-    return plain.whole.hit
+def best_verdict(text: str, plain: Reading, reformattings: list[Reformatting]) -> Detection:
+    """The best of all readings of a text that is long, or looks reformatted.
 
-
-def verdict(text: str, plain: Reading) -> Detection:
-    """The best of all readings of a `text`, given the `plain` one: that of its tokens as they stand."""
-    reformattings = suspected(text)
-    if not plain.is_long and not reformattings:
-        return plain.whole.hit
-
+    Args:
+        text: As it was given.
+        plain: The reading of its tokens as they stand.
+        reformattings: Those that it is `suspected` of.
+    """
     best, form = _best_finding(text, plain, reformattings)
     hit = best.hit
     if not hit.detected:

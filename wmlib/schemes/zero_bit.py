@@ -19,7 +19,7 @@ from wmlib.models.tokenizer import GPT2
 from wmlib.placement.carriers import Carrier, evidence_id
 from wmlib.placement.mdp import Environment, Goal, Placement
 from wmlib.schemes.base import Scheme
-from wmlib.schemes.reading import Finding, Reading, SumReading, Tested
+from wmlib.schemes.reading import Reading, SumReading, Tested
 from wmlib.stats import Null
 from wmlib.writer import Writer
 
@@ -67,7 +67,7 @@ class Watermark(Scheme):
         placement: A function from a `State` to each text's strength, from 0 to 1.
         context: How many tokens before a token key its score. Fewer survive more edits, and are easier to steal.
         edits: For a placement with feedback, the share of tokens that may be edited.
-        worth: For the same, the most nats that a detection is worth.
+        worth: For the same, the most that a detection is worth, in nats of KL divergence from the model.
         detector: A test in place of the plain sum, such as one that weighs each score by what a model expected.
             Its weights must not depend on the key, or its p-value will not be valid.
         tokenizer: That of the model which writes.
@@ -129,7 +129,8 @@ class Watermark(Scheme):
         # A token counts if its context lies in its own text.
         (eligible,) = (owners[:-width] == owners[width:]).nonzero()
         # And a repeat must not: it has the same score again, where the test takes scores to be independent.
-        evidence = evidence_id(self.carrier, seeds, written).numpy() + owners[width:]  # apart for each text
+        evidence = evidence_id(self.carrier, seeds, written).numpy()
+        evidence = evidence + owners[width:]  # so that a token never counts as a repeat of another text's
         _, firsts = np.unique(evidence[eligible], return_index=True)
         counted[width + eligible[firsts]] = True
         return scores, counted
@@ -158,16 +159,21 @@ class Watermark(Scheme):
         if self.detector is not None or not self._keeps_test_of(Watermark):
             return super().readings(texts)
         tests, scores, counted = self._test_sums(texts)
-        null = self.carrier.null
         readings: list[Reading] = []
         start = 0
         for tokens, tested in zip(texts, tests):
             own = slice(start, start + tokens.shape[0])
-            whole = Finding.of(tested, self.alpha)
-            # Never settled: a search is cheap, and says where the mark is.
-            readings.append(
-                SumReading(self, tokens, whole, False, scores[own], counted[own], null, self.context)
+            reading = SumReading(
+                self,
+                tokens,
+                whole=self._judged(tested),
+                settled=False,  # a search is cheap, and says where the mark is
+                scores=scores[own],
+                counted=counted[own],
+                null=self.carrier.null,
+                context=self.context,
             )
+            readings.append(reading)
             start = own.stop
         return readings
 
