@@ -1,5 +1,5 @@
 import gc
-from functools import cache
+from functools import cache, wraps
 
 import pytest
 import torch
@@ -54,6 +54,7 @@ def gpt2_is_loaded_once():
     """The commands and the docs' examples each load it, which would take longer than their work."""
     load = cache(models.load_model)
 
+    @wraps(models.load_model)
     def load_model(name=GPT2, **options):
         if name != GPT2:
             return models.load_model(name, **options)

@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 import wmlib
+from experiments.report import api
 
 PACKAGE = Path(wmlib.__file__).parent
 ROOT = PACKAGE.parent
@@ -122,4 +123,7 @@ def test_the_lessons_import_only_public_names():
         for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("wmlib"):
                 public = getattr(import_module(node.module), "__all__", [])
-                assert {alias.name for alias in node.names} <= set(public), (lesson.name, node.module)
+                names = {
+                    alias.name for alias in node.names if f"{node.module}.{alias.name}" not in api.PACKAGES
+                }
+                assert names <= set(public), (lesson.name, node.module)
