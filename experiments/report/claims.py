@@ -1,11 +1,23 @@
 """A line of the scorecard, and the one rule by which a measured claim gets its verdict."""
 
+from enum import StrEnum
 from typing import NamedTuple
 
 from wmlib.evaluation.metrics import Estimate
 
 MORE, LESS, NEAR = 1, -1, 0  # which way is better. NEAR is for a description, such as a baseline's figure
-VERDICTS = ("reproduced", "beaten", "not reproduced", "not testable here", "not built")
+MARGIN = (
+    0.1  # of a claimed figure: the most by which an interval that reproduces it may allow it to be missed
+)
+
+
+class Verdict(StrEnum):
+    REPRODUCED = "reproduced"
+    BEATEN = "beaten"
+    NOT_REPRODUCED = "not reproduced"
+    INCONCLUSIVE = "inconclusive"
+    NOT_TESTABLE = "not testable here"
+    NOT_BUILT = "not built"
 
 
 class Line(NamedTuple):
@@ -14,26 +26,37 @@ class Line(NamedTuple):
     measured: str
     interval: str
     setup: str  # or the reason why there is none
-    verdict: str
+    verdict: Verdict
+
+
+def verdict(claimed: float, low: float, high: float, better: int) -> Verdict:
+    """What an interval says of a claim. To hold the claim is not enough, since a wide interval holds anything.
+
+    >>> [str(verdict(0.9, low, high, MORE)) for low, high in [(0.7, 0.8), (0.7, 0.95), (0.85, 1), (0.95, 1)]]
+    ['not reproduced', 'inconclusive', 'reproduced', 'beaten']
+    >>> str(verdict(0.9, 0.85, 1, NEAR)), str(verdict(0.1, 0, 0.105, LESS)), str(verdict(0.1, 0, 0.2, LESS))
+    ('inconclusive', 'reproduced', 'inconclusive')
+    """
+    side = (low > claimed) - (high < claimed)
+    if side:
+        return Verdict.BEATEN if side == better else Verdict.NOT_REPRODUCED
+    shortfalls = {MORE: claimed - low, LESS: high - claimed, NEAR: max(claimed - low, high - claimed)}
+    is_narrow = shortfalls[better] <= MARGIN * abs(claimed)
+    return Verdict.REPRODUCED if is_narrow else Verdict.INCONCLUSIVE
 
 
 def judged(claim: str, claimed: float, found: Estimate, better: int, setup: str, spec: str = ".1%") -> Line:
-    """Reproduced if the interval holds the claimed figure as printed, and beaten if it lies on the good side.
-
-    >>> [judged("", 0.9, Estimate(x, x - 0.05, x + 0.05, 9), MORE, "").verdict for x in (0.8, 0.87, 0.96)]
-    ['not reproduced', 'reproduced', 'beaten']
-    """
-    low, high, target = (float(format(x, spec).rstrip("%")) for x in (found.low, found.high, claimed))
-    side = (low > target) - (high < target)
-    verdict = VERDICTS[0 if not side else 1 if side == better else 2]
+    """A measured claim's line. The verdict is on the figures as they are printed, so that a reader can check it."""
+    printed = [float(format(x, spec).rstrip("%")) for x in (claimed, found.low, found.high)]
     interval = f"{found.low:{spec}} to {found.high:{spec}}, n = {found.n}" * (found.low < found.high)
-    return Line(claim, format(claimed, spec), format(found.value, spec), interval, setup, verdict)
+    figures = format(claimed, spec), format(found.value, spec)
+    return Line(claim, *figures, interval, setup, verdict(*printed, better))
 
 
 def without_verdict(line: Line) -> Line:
-    """For what was measured on a stand-in, which says nothing of the method that it stands for."""
-    return line._replace(verdict=VERDICTS[3])
+    """For what was measured on a stand-in or on another model, which says nothing of the published figure."""
+    return line._replace(verdict=Verdict.NOT_TESTABLE)
 
 
 def untestable(claim: str, claimed: str, reason: str, measured: str = "") -> Line:
-    return Line(claim, claimed, measured, "", reason, VERDICTS[3])
+    return Line(claim, claimed, measured, "", reason, Verdict.NOT_TESTABLE)

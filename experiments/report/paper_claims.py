@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from experiments.arms import FIFTH, GREEN, INNER, LAST
-from experiments.report.claims import LESS, MORE, NEAR, Line, judged, untestable
+from experiments.report.claims import LESS, MORE, NEAR, Line, judged, untestable, without_verdict
 from experiments.report.ratings import real
 from experiments.report.reproduction import over_seeds, placed, task_scores
 from experiments.report.tables import rows, settings
@@ -55,7 +55,8 @@ def headline() -> Iterator[Line]:
     times = rows("latency")
     for layer in (7, 12):
         added = mean(times[f"layer {layer}"] / times.unmarked - 1)
-        yield judged("Added latency", 0.083, added, LESS, f"small, layer {layer} of 12, on a CPU")
+        setup = f"Other hardware: small, layer {layer} of 12, on a CPU"
+        yield without_verdict(judged("Added latency", 0.083, added, LESS, setup))
     share = f"{settings('latency')['memory']:.1%} of GPT-2 small's"
     yield untestable("Added memory", "negligible", "No figure is claimed", share)
 
@@ -154,14 +155,9 @@ def quality() -> Iterator[Line]:
     }.items():
         found = real("SummEval, expert", "system", "scale", "metric")["relevance", metric]
         name, _, n = metric.split()
-        yield judged(
-            f"Figure 3: {name} correlates with people",
-            claimed,
-            found,
-            MORE,
-            f"SummEval for DUC, system level, references: {n}",
-            ".2f",
-        )
+        claim = f"Figure 3: {name} correlates with people"
+        setup = f"A stand-in: SummEval for DUC, system level, references: {n}"
+        yield without_verdict(judged(claim, claimed, found, MORE, setup, ".2f"))
     ratings = {
         "Naturalness, against 5.8": "5.7, p = 0.18",
         "Coherence, against 5.7": "5.6, p = 0.22",

@@ -5,7 +5,7 @@ from functools import cache
 import pandas as pd
 
 from experiments.report import paper_claims, slide_claims
-from experiments.report.claims import VERDICTS
+from experiments.report.claims import Verdict
 from experiments.report.tables import table
 
 SOURCES = {"The paper": paper_claims.SECTIONS, "The slides": slide_claims.SECTIONS}
@@ -22,7 +22,7 @@ def lines() -> pd.DataFrame:
 
 
 def tally() -> str:
-    counts = pd.crosstab(lines().source, lines().verdict).reindex(columns=VERDICTS, fill_value=0)
+    counts = pd.crosstab(lines().source, lines().verdict).reindex(columns=list(Verdict), fill_value=0)
     return table([{"Lines": source, **row.rename(str.capitalize)} for source, row in counts.iterrows()])
 
 

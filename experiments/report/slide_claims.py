@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from experiments.report import published
-from experiments.report.claims import MORE, VERDICTS, Line, judged, untestable, without_verdict
+from experiments.report.claims import MORE, Line, Verdict, judged, untestable, without_verdict
 from experiments.report.messages import seconds
 from experiments.report.rewriting import measures
 from experiments.report.tables import rows, settings
@@ -14,18 +14,21 @@ SCALED = "A stand-in: a frozen small model that swaps words"
 
 def messages() -> Iterator[Line]:
     found = recovery(rows("messages").query("attack == 'none'"), ["scheme", "bits"])
-    setup = "GPT-2 small for LLaMA-2-7B"
     for scheme, cells in published.MESSAGES.items():
+        setup = (
+            "A stand-in, on another model"
+            if scheme == "cohen"
+            else "Another model: GPT-2 small for LLaMA-2-7B"
+        )
         sizes = dict(zip(published.SIZES, (cell.split(" / ") for cell in cells.split("; "))))
         for bits, claims in sizes.items():
             for (name, column), claimed in zip(
                 {"match rate": "match", "bit accuracy": "bit_accuracy"}.items(), claims
             ):
                 label = f"{scheme}, {bits} bits: {name}"
-                line = judged(label, float(claimed) / 100, found[column][scheme, bits], MORE, setup)
-                if scheme == "cohen":
-                    line = without_verdict(line._replace(setup="A stand-in: no short-text form is published"))
-                yield line
+                yield without_verdict(
+                    judged(label, float(claimed) / 100, found[column][scheme, bits], MORE, setup)
+                )
         ours = ", ".join(seconds(scheme.removesuffix(", hard"), bits) for bits in sizes)
         yield untestable(
             f"{scheme}: seconds to decode", ", ".join(c[2] for c in sizes.values()), "Other hardware", ours
@@ -45,7 +48,7 @@ def waterfall() -> Iterator[Line]:
         yield without_verdict(judged(f"AUROC near 1 after {attack}", 0.99, found, MORE, setup, ".3f"))
     for name, claimed in {"SrcMarker": "0.984, 0.726, 0.662", "Waterfall": "0.969, 0.904, 0.718"}.items():
         claim = f"Source code, {name}: pass@10, AUROC, AUROC after attack"
-        yield Line(claim, claimed, "", "", "The course does not mark source code", VERDICTS[4])
+        yield Line(claim, claimed, "", "", "The course does not mark source code", Verdict.NOT_BUILT)
 
 
 def _cells(scheme: str, attack: str, claims: tuple[float | None, ...]) -> Iterator[Line]:
