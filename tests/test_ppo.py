@@ -73,8 +73,9 @@ def test_the_clipped_loss_by_hand(ratio, advantage, loss, gradient):
 
 
 def test_the_total_loss_by_hand():
-    def coin_and_uniform(features):  # every action has log-probability ln 1/2, and the entropy is ln 2
-        return Decision(torch.zeros(1, 3), torch.ones(1, 3), torch.ones(1, 3), torch.tensor([[2.0, 3, 4]]))
+    def coin_and_uniform(features):  # each action taken has log-probability ln 1/2, and the entropy is ln 2
+        logits = torch.tensor([[3.0, 0, 0]])  # the first step's action is ignored, and so must its entropy be
+        return Decision(logits, torch.ones(1, 3), torch.ones(1, 3), torch.tensor([[2.0, 3, 4]]))
 
     ratios = torch.tensor([[9, 1.5, 0.9]])
     rollout = Rollout(
