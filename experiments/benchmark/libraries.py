@@ -7,7 +7,7 @@ builder takes the name that the scheme has in wmlib, and returns an `Entrant`.
 import contextlib
 import io
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -85,7 +85,7 @@ def ours(scheme: str) -> Entrant:
             return wmlib.generate(lm, prompts, embed=steer, **options)
         return mark.generate(lm, prompts, **options)
 
-    return Entrant(write, mark.detect)
+    return Entrant(write, partial(mark.detect, search=False))  # the peers test the whole text alone
 
 
 def transformers(scheme: str) -> Entrant:
