@@ -44,9 +44,11 @@ html: $(READY)  ## render the course as static pages, in build/html
 benchmark: $(PEERS)/.ready  ## time wmlib beside other watermarking libraries
 	$(PEERS)/bin/python -m experiments.benchmark.peers
 
-# MarkLLM pins old packages, and its alignment comes compiled for Python 3.9 alone.
+# MarkLLM pins a Pillow that Python 3.15 cannot build and that its schemes do not use, so it comes without its
+# dependencies. Its alignment comes compiled for Python 3.9 alone.
 $(PEERS)/.ready: $(PEERS)/$(MADE) pyproject.toml constraints.txt experiments/benchmark/requirements.txt
 	$(PEERS)/bin/python -m pip install --quiet --constraint constraints.txt --editable . --requirement experiments/benchmark/requirements.txt
+	$(PEERS)/bin/python -m pip install --quiet --no-deps markllm==0.1.5
 	CFLAGS=$$($(PEERS)/bin/numpy-config --cflags) $(PEERS)/bin/cythonize -qi $(PEERS)/lib/*/site-packages/markllm/watermark/exp_edit/cython_files/levenshtein.pyx
 	touch $@
 
