@@ -30,7 +30,7 @@ test: $(READY)  ## lint, check types, and run the tests and every cell of every 
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist worksteal
-	$(BIN)/pytest -q --nbval-lax --nbval-current-env --nbval-cell-timeout 600 notebooks
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile --nbval-lax --nbval-current-env --nbval-cell-timeout 1200 notebooks
 
 notebooks: $(READY)  ## run the lessons and store their outputs; LESSONS="03 07" picks some
 	$(BIN)/python -m experiments.run_lessons $(LESSONS)

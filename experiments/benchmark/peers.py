@@ -1,4 +1,4 @@
-"""wmlib beside transformers, MarkLLM, TextSeal and Waterfall, on each scheme that they share. About 12 minutes.
+"""wmlib beside transformers, MarkLLM, TextSeal and Waterfall, on each scheme that they share. About 25 minutes.
 
 Run it with `make benchmark`, which installs them in an environment of their own.
 """
