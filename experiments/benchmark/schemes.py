@@ -1,6 +1,6 @@
 """Every scheme at its defaults: marking and detecting, short and long, in Python and as a command.
 
-From 20 minutes to an hour. The command's time includes starting Python and loading its models.
+About an hour on slow cores. The command's time includes starting Python and loading its models.
 Python's leaves that out.
 """
 
