@@ -25,12 +25,13 @@ demo: $(READY)  ## mark a text, then look for the mark with the right key and a 
 	printf '\nWith a wrong key:\n'; \
 	printf '%s\n' "$$marked" | $(BIN)/wmlib detect --key wrong
 
+# nbval reads a cell's messages only once it has ended, and a download's bar can send more than the queue holds.
 test: $(READY)  ## lint, check types, and run the tests and every cell of every lesson
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist worksteal
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile --nbval-lax --nbval-current-env --nbval-cell-timeout 1200 notebooks
+	OMP_NUM_THREADS=1 HF_HUB_DISABLE_PROGRESS_BARS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile --nbval-lax --nbval-current-env --nbval-cell-timeout 1200 notebooks
 
 notebooks: $(READY)  ## run the lessons and store their outputs; LESSONS="03 07" picks some
 	$(BIN)/python -m experiments.run_lessons $(LESSONS)

@@ -1,9 +1,11 @@
 import math
+from unittest import mock
 
 import pytest
 import torch
 from torch import nn
 
+from wmlib._plumbing import progress
 from wmlib._plumbing.checkpoints import Run
 from wmlib._plumbing.checks import as_strings, check_count, check_length, check_number
 from wmlib._plumbing.storage import load_tensors, save_tensors, stamp, unstamp
@@ -87,3 +89,26 @@ def test_the_rate_falls_in_a_line_and_another_run_is_refused(tmp_path):
         train(tmp_path / "run", 4, settings={"width": 3}, editions={"reward": "a"})
     with pytest.raises(ValueError, match="an edit to the reward"):
         train(tmp_path / "run", 4, editions={"reward": "b"})
+
+
+@pytest.fixture
+def bars(monkeypatch):
+    made = mock.Mock()
+    monkeypatch.setattr(progress, "tqdm", made)
+    return made
+
+
+def test_quick_work_makes_no_progress_bar(bars):
+    assert list(progress.progress("abc")) == ["a", "b", "c"]
+    with progress.progress(total=5) as counter:
+        counter.update(3)
+    bars.assert_not_called()
+
+
+def test_slow_work_gets_one_bar_that_starts_where_the_work_is_and_is_closed(bars, monkeypatch):
+    monkeypatch.setattr(progress, "DELAY", 0)
+    assert list(progress.progress("a")) == ["a"]  # once the work is all done, a bar is of no use
+    assert list(progress.progress("abc")) == ["a", "b", "c"]
+    (made,) = bars.call_args_list
+    assert (made.kwargs["initial"], made.kwargs["total"]) == (1, 3)
+    assert bars.return_value.mock_calls == [mock.call.update(1), mock.call.update(1), mock.call.close()]

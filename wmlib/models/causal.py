@@ -15,7 +15,7 @@ from torch import Tensor, nn
 lazy import transformers
 lazy from transformers.utils import logging
 
-from wmlib._plumbing.progress import progress
+from wmlib._plumbing.progress import DELAY, bar
 from wmlib.models._packing import cpu_has_bfloat16, pack_linear_layers
 from wmlib.models.tokenizer import GPT2, Tokenizer, from_pretrained, load_tokenizer
 lazy from wmlib.models._speedups import cache_for, prepare_gpt2, use_quick_attention
@@ -162,7 +162,7 @@ def _read_network(kind: str, name: str | Path) -> Any:
 @contextmanager
 def _quiet_transformers() -> Iterator[None]:
     """Give transformers wmlib's progress bars, and hide its warnings about spare weights, which do no harm."""
-    previous_hook = logging.set_tqdm_hook(lambda _, args, options: progress(*args, **options))
+    previous_hook = logging.set_tqdm_hook(lambda _, args, options: bar(*args, **options | {"delay": DELAY}))
     previous_verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
     try:
