@@ -1,7 +1,7 @@
-"""The paper's ablations, on GPT-2 small and news of 128 tokens, with three seeds each. About 35 minutes.
+"""The paper's ablations under a blind detector: GPT-2 small, 128 tokens, three seeds. About 35 minutes.
 
-Each is the `paper` recipe with one change. So that a run takes a minute, all have a narrower network and fewer,
-larger steps than the paper's.
+Each is the `paper_blind` recipe with one change. So that a run takes a minute, all have a narrower network and
+fewer, larger steps than the paper's.
 """
 
 from dataclasses import replace
@@ -80,7 +80,7 @@ def stand_ins(task: Task, full: Policy, seed: int) -> dict[str, Placement]:
 if __name__ == "__main__":
     args = store.options(__doc__).parse_args()
     lm, corpus, tables = wmlib.load_model(), store.prompts(args, SETTINGS["texts"]), []
-    task = recipes.paper(starter_traces(REPLAYED), length=LENGTH).task
+    task = recipes.paper_blind(starter_traces(REPLAYED), length=LENGTH).task
     for seed, name in product(range(SETTINGS["seeds"]), CHANGES):
         policy, seconds = trained(task, name, seed)
         placements = {name: policy.sample} | (stand_ins(task, policy, seed) if name == FULL else {})

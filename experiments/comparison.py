@@ -25,7 +25,6 @@ LENGTH, BATCH, FPR = 312, 50, 0.01
 OWN_SETTINGS = {
     "guided": {"name": "guided"},
     "guided, strongest": {"name": "guided", "edits": 0.3},
-    "paper": {"name": "guided", "preset": "paper"},
     "light": {"name": "guided", "preset": "light"},
 } | {name: {"name": name, "alpha": FPR} for name in ("fixed", "greenlist", "synthid", "gumbel")}
 # The setting to tune, its upper end, and the rest.
@@ -108,5 +107,5 @@ if __name__ == "__main__":
         found = tables[-1].query("marked").groupby("attack", sort=False).detected.mean().round(3)
         print(f"{label}: {mark!r}, {rows[rows.marked].kl.mean():.1f} nats, {found.to_dict()}", flush=True)
     if not args.arms:
-        weights = ("robust", "light", "paper", "hidden-gpt2")
+        weights = ("robust", "light")
         store.save(args, "comparison", pd.concat(tables), schemes=schemes, weights=weights, model=lm, fpr=FPR)

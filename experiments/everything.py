@@ -38,5 +38,5 @@ if __name__ == "__main__":
     rows = rows.assign(
         id=rows.id.str[:12], needs=rows.scheme.map({name: mark.needs for name, mark in schemes.items()})
     )
-    weights = ("robust", "light", "paper", "hidden-gpt2", "remark", "paraphrasers")
+    weights = ("robust", "light", *store.PAPER_WEIGHTS, "remark", "paraphrasers")
     store.save(args, "everything", rows, schemes=schemes, weights=weights, model=lm, **SETTINGS)

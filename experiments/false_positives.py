@@ -19,7 +19,7 @@ DETECTORS = {
     "greenlist": ({"name": "greenlist"}, 1),
     "synthid": ({"name": "synthid"}, 1),
     "gumbel": ({"name": "gumbel"}, 5),
-    "paper": ({"name": "guided", "preset": "paper"}, 10),
+    "hidden": ({"name": "fixed", "carrier": "hidden"}, 10),
     "kth": ({"name": "kth"}, 100),
 }
 

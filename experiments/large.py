@@ -1,4 +1,4 @@
-"""The paper's own set-up: GPT-2 Large writes, GPT-2 Medium judges, and the mark goes in at layer 20.
+"""The paper's own model under a blind detector: GPT-2 Large writes, and the mark goes in at layer 20.
 
 It learns the hidden carrier, trains a policy, and compares five schemes, in about 70 minutes on one core.
 --scale paper trains as the paper does, live, and tests on its three data sets from the Hub. That needs GPUs:
@@ -66,7 +66,7 @@ def trained(
     lm: LanguageModel, scale: Scale, traces: Traces, carrier: Hidden, prompts: list[str], team: Accelerator
 ) -> tuple[Policy, pd.DataFrame]:
     with seeded(0):
-        policy, task, _ = recipes.paper(traces, carrier, scale.length)
+        policy, task, _ = recipes.paper_blind(traces, carrier, scale.length)
     if scale.live:
         task = replace(task, source=Live(lm, prompts), carrier=replace(carrier, layer=scale.layer))
     checkpoint = store.CACHE / f"large-{store.digest(scale._replace(texts=0, judged=0), prompts)}.checkpoint"

@@ -25,6 +25,7 @@ ROOT = Path(__file__).parents[1]
 DATA, CACHE = ROOT / "data", ROOT / ".cache"
 KEYS = [f"evaluation key {i}" for i in range(4)]  # public, and used for nothing else: training draws its own
 SKIPPED = "(skipped)"
+PAPER_WEIGHTS = ("paper", "paper-nudge", "hidden-gpt2")  # all that the `paper` preset loads
 
 
 def options(description: str | None, *, corpus: bool = True) -> argparse.ArgumentParser:

@@ -76,9 +76,8 @@ def test_replay_nudges_the_last_layer_as_the_model_does(tiny):
         replayed.logit_shift(nudge, 1)
 
 
-def test_the_paper_preset_marks_at_an_inner_layer_and_detects_without_a_model(gpt2, prompts, monkeypatch):
+def test_the_paper_preset_marks_at_an_inner_layer_and_is_read_by_the_same_call(gpt2, prompts):
     inner = wmlib.scheme("guided", "k", preset="paper", layer=11, alpha=0.1)
     texts = inner.generate(gpt2, prompts[:6], new_tokens=100, seed=0, stop_at_eos=False)
-    monkeypatch.setattr(torch.nn.Module, "__call__", lambda *_, **__: pytest.fail("a forward pass"))
     (hit,) = wmlib.scheme("guided", "k", preset="paper").detect("".join(text.text for text in texts))
     assert hit.detected

@@ -20,6 +20,7 @@ from wmlib.models.masked import DISTILROBERTA
 from wmlib.models.tokenizer import Tokenizer, load_tokenizer
 from wmlib.placement.carriers import Carrier, Gumbel
 from wmlib.placement.rules import Always
+from wmlib.schemes.aware import BLIND_SHARE
 from wmlib.schemes.base import MAX_CHARACTERS, NoMarkWarning, quietly
 from wmlib.schemes.catalogue import REWRITING, SCHEMES
 from wmlib.schemes.rewriting.paraphraser import SMOL
@@ -117,7 +118,8 @@ def test_texts_marked_and_settings_saved_earlier_keep_their_scores(variant):
     stored = json.loads((folder / "texts.json").read_text())[variant]
     (hit,) = wmlib.load_scheme(folder / f"{variant}.json", "stored").detect(stored["text"])
     assert hit.detected and (hit.n_scored, hit.message) == (stored["n_scored"], stored.get("message"))
-    assert hit.p_value == pytest.approx(stored["p_value"], rel=1e-3, abs=0)
+    share = BLIND_SHARE if variant == "paper" else 1  # its dense marks are found by the blind test
+    assert hit.p_value == pytest.approx(stored["p_value"] / share, rel=1e-3, abs=0)
 
 
 def test_another_process_gives_the_same_scores_without_transformers_or_pandas():
@@ -177,6 +179,8 @@ def test_repeats_are_scored_once(variant, mark):
 
 
 def test_false_positives_hold_over_many_keys(variant, mark):
+    if variant == "paper":  # its model would read each text again for every key
+        pytest.skip("test_aware.py tries many keys on one reading")
     texts = mark.encode([*python_docs(30)[:3], "la la la di da " * 12])
     p_values = [
         mark.with_key(key).test(text)[0]
@@ -235,7 +239,7 @@ def test_a_text_that_could_not_be_marked_says_so(mark, lm):
 
 
 def test_each_scheme_states_what_its_detector_needs(variant, mark):
-    more = {"paper": " and the codebook", "ctwl-balance": " and the proxy model"}
+    more = {"paper": " and the codebook, and the model", "ctwl-balance": " and the proxy model"}
     assert mark.needs == "the tokenizer" + more.get(variant, "")
 
 

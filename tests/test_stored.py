@@ -23,8 +23,9 @@ def test_a_result_was_made_with_the_shipped_weights_and_holds_no_text(name):
 PAGES = sorted([*store.ROOT.glob("*.md"), *store.ROOT.glob("docs/*.md")])
 MAKERS = {
     name: name
-    for name in "ablations domains everything facts latency names provenance rewriting spans tasks".split()
+    for name in "ablations domains everything facts latency names paper provenance rewriting spans tasks".split()
 }
+MAKERS |= {"aware_false_positives": "aware_false_positives", "training-paper": "train_paper"}
 MAKERS |= {"names-rewriting": "names"}
 MAKERS |= {"null_studies": "ratings", "ratings": "ratings", "training-remark": "train_remark"}
 MAKERS |= dict.fromkeys(["training-paraphrasers", "training-paraphrasers-advt"], "train_paraphrasers")

@@ -24,6 +24,7 @@ lazy from wmlib.keys import Key
 lazy from wmlib.models.causal import load_model
 lazy from wmlib.results import Detection, Generation, Rewrite
 lazy from wmlib.sampling import generate
+lazy from wmlib.schemes.aware import AwareWatermark
 lazy from wmlib.schemes.base import Scheme
 lazy from wmlib.schemes.catalogue import load_scheme, scheme
 lazy from wmlib.schemes.multibit.embedding import MessageScheme
@@ -31,6 +32,7 @@ lazy from wmlib.schemes.processor import Watermarking
 lazy from wmlib.schemes.zero_bit import Watermark
 
 __all__ = [
+    "AwareWatermark",
     "Detection",
     "Generation",
     "Key",

@@ -30,12 +30,14 @@ __all__ = [
 
 SMALLEST_P = 1e-300  # reported in place of an underflow, so that log p is always finite
 HALVINGS = 50  # in a bisection, enough to come near a float64's precision
+SLOPES = np.geomspace(1e-3, 10, 80)  # that Chernoff's bound tries, for scores of variance 1
 
 
 class Null(ABC):
     """The law of one token's score under the null hypothesis, and so of a sum of `n` of them.
 
-    A subclass gives `mean`, `std` and `tail`. Every method takes arrays, which it broadcasts together.
+    A subclass gives `mean`, `std` and `tail`, and `log_mgf` if its scores are to be weighted.
+    Every method but `weighted_test` takes arrays, which it broadcasts together.
     """
 
     @property
@@ -84,6 +86,39 @@ class Null(ABC):
         excess = np.asarray(total) - self.mean * np.asarray(n)
         spread = self.std * np.sqrt(np.maximum(n, 1))
         return excess / spread
+
+    def log_mgf(self, slope: NDArray) -> NDArray:
+        """ln E exp(slope * g) for one score g, which may be infinite, at each `slope` of 0 or more."""
+        raise NotImplementedError(f"to weigh its scores unequally, give {type(self).__name__} a log_mgf")
+
+    def weighted_test(self, scores: ArrayLike, weights: ArrayLike) -> tuple[float, float]:
+        """The p-value of sum w g, and its z = sum w (g - mean) / (std * sqrt(sum w^2)).
+
+        Args:
+            scores: g (T,), of which those with any weight must be independent in unmarked text.
+            weights: w (T,), none negative. They must have been chosen without seeing the scores.
+
+        >>> Binomial(0.5).weighted_test([1, 1, 0, 1, 1], [2, 2, 0, 2, 2])  # four heads in four tosses
+        (0.0625, 2.0)
+        """
+        weights = np.asarray(weights, dtype=np.float64)
+        scores = np.asarray(scores, dtype=np.float64)[weights > 0]
+        if not len(scores):
+            return 1.0, 0.0
+        weights = weights[weights > 0] / weights.max()  # their scale changes nothing
+        total = weights @ scores
+        z = float((total - self.mean * weights.sum()) / (self.std * np.linalg.norm(weights)))
+        if (weights == 1).all():
+            return float(self.p_value(total, len(weights))), z
+        return float(np.clip(self._weighted_tail(total, weights), SMALLEST_P, 1)), z
+
+    def _weighted_tail(self, total: float, weights: NDArray) -> float:
+        """Chernoff's bound on P(sum w g >= total). It holds at every slope s, so the best of a grid is valid.
+
+        P <= E exp(s sum w g) / exp(s total) = exp(sum log_mgf(s w) - s total)
+        """
+        slopes = SLOPES / self.std
+        return math.exp(min(0, *(self.log_mgf(s * weights).sum() - s * total for s in slopes)))
 
     def threshold(self, n: ArrayLike, alpha: float) -> NDArray:
         """The least total of `n` scores whose p-value is at most `alpha`, found by bisection.
@@ -134,6 +169,9 @@ class Binomial(Null):
         tail = np.where(heads > tosses, 0.0, tail)
         return np.where(heads <= 0, 1.0, tail)
 
+    def log_mgf(self, slope: NDArray) -> NDArray:
+        return self.trials * np.logaddexp(math.log1p(-self.rate), math.log(self.rate) + slope)
+
     def threshold(self, n: ArrayLike, alpha: float) -> NDArray:
         # The tail drops just past each whole number, so bisection ends at the last that is not significant.
         last_insignificant = np.floor(super().threshold(n, alpha) + 0.5)
@@ -150,6 +188,9 @@ class Normal(Null):
     def tail(self, total: NDArray, n: NDArray) -> NDArray:
         return special.ndtr(-total / np.sqrt(n))  # Phi(-z), which stays exact where 1 - Phi(z) rounds to 0
 
+    def _weighted_tail(self, total: float, weights: NDArray) -> float:
+        return float(self.tail(np.asarray(total), weights @ weights))  # exact: the variance is sum w^2
+
 
 @dataclass(frozen=True)
 class Exponential(Null):
@@ -160,6 +201,9 @@ class Exponential(Null):
 
     def tail(self, total: NDArray, n: NDArray) -> NDArray:
         return special.gammaincc(n, np.maximum(total, 0))  # the regularised upper incomplete gamma function
+
+    def log_mgf(self, slope: NDArray) -> NDArray:
+        return -special.log1p(-np.minimum(slope, 1))  # infinite from 1 on
 
 
 @lru_cache(maxsize=256)

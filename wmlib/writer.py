@@ -46,6 +46,10 @@ class Writer(ABC):
     probs: Tensor  # (B, K) after temperature and truncation; may hold zeros
     hidden: Tensor  # (B, D) the model's last hidden state
 
+    replayed: Tensor | None = (
+        None  # (B,) if the offers are recorded ones, the recording that each row follows
+    )
+
     def __init__(self, seeds: Tensor, length: int, end_tokens: list[int], keep_steps: bool) -> None:
         rows = len(seeds)
         self.seeds = seeds

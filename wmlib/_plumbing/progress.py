@@ -22,7 +22,7 @@ def bar(*args: Any, **options: Any) -> Any:
     return tqdm(*args, **options | {"leave": False, "mininterval": REDRAW})
 
 
-class progress[Item]:  # in lower case, as it is used like a function
+class progress[Item = None]:  # in lower case, as it is used like a function
     """Iterate over this, or call `update` inside a `with` block. A `bar` is made once the work proves slow.
 
     tqdm's own delay only hides a bar. In a notebook each hidden one still sends twenty messages, and a cell that

@@ -2,10 +2,12 @@
 
 lazy from wmlib.placement import recipes
 lazy from wmlib.placement.carriers import Carrier, Gumbel, Tilt, Tournament
+lazy from wmlib.placement.credit import AfterEdits, AwareReward, Weights, as_placed
 lazy from wmlib.placement.features import Features
 lazy from wmlib.placement.hidden import Hidden, learn_hidden, unit_rows
 lazy from wmlib.placement.induction import BackwardInduction, response, solve
 lazy from wmlib.placement.mdp import Environment, Episode, Goal, Placement, State
+lazy from wmlib.placement.nudge import load_nudge, save_nudge, tune_nudge
 lazy from wmlib.placement.policy import (
     AttentionPolicy,
     Decision,
@@ -28,6 +30,7 @@ lazy from wmlib.placement.ppo import (
 )
 lazy from wmlib.placement.recipes import GPT2_HIDDEN, WEIGHTS
 lazy from wmlib.placement.replay import Live, Traces, record
+lazy from wmlib.placement.rereading import EditedCopies, Rereading, Weigher, reread
 lazy from wmlib.placement.reward import DetectionReward, DualReward, Reward, at_end, confidence, spread
 lazy from wmlib.placement.rules import Always, AtRandom, EntropyGate, EveryKth
 lazy from wmlib.placement.supervised import Classifier, learn_classifier
@@ -47,15 +50,18 @@ __all__ = [
     "PAPER_PPO",
     "PPO",
     "WEIGHTS",
+    "AfterEdits",
     "Always",
     "AtRandom",
     "AttentionPolicy",
+    "AwareReward",
     "BackwardInduction",
     "Carrier",
     "Classifier",
     "Decision",
     "DetectionReward",
     "DualReward",
+    "EditedCopies",
     "EntropyGate",
     "Environment",
     "Episode",
@@ -68,6 +74,7 @@ __all__ = [
     "Live",
     "Placement",
     "Policy",
+    "Rereading",
     "Reward",
     "Rollout",
     "State",
@@ -75,8 +82,11 @@ __all__ = [
     "Tilt",
     "Tournament",
     "Traces",
+    "Weigher",
+    "Weights",
     "advantages",
     "anneal",
+    "as_placed",
     "at_end",
     "clipped_loss",
     "collect",
@@ -85,12 +95,15 @@ __all__ = [
     "gumbel_softmax",
     "learn_classifier",
     "learn_hidden",
+    "load_nudge",
     "load_policy",
     "recipes",
     "record",
+    "reread",
     "response",
     "returns",
     "reward_unit",
+    "save_nudge",
     "save_policy",
     "since_best",
     "solve",
@@ -98,6 +111,7 @@ __all__ = [
     "summarise",
     "total_loss",
     "train",
+    "tune_nudge",
     "unit_rows",
     "update",
     "validate",

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from wmlib.placement.mdp import State
+from wmlib.placement.rereading import Rereading
 
 PAPER_LENGTH = 512  # tokens in one of the paper's episodes
 HISTORY = 32  # placements that the paper's state remembers one by one
@@ -38,6 +39,7 @@ class Features:
     paper: bool = True  # position, placement history and confidence
     feedback: bool = False  # the running detection score, the tokens left and the goal
     window: int | None = None  # also feed back on excerpts of this many tokens
+    hidden_scale: float = 1.0  # below 1, keeps the hidden state's hundreds of numbers from drowning the rest
 
     @property
     def size(self) -> int:
@@ -54,17 +56,44 @@ class Features:
         """The features (B, F) of `state`."""
         parts = []
         if self.hidden:
-            if state.hidden.shape[1] != self.hidden:
-                raise ValueError(
-                    f"this policy reads hidden states of width {self.hidden}, not {state.hidden.shape[1]}: "
-                    "use the model that it was trained for, and record traces with hidden=True"
-                )
-            parts.append(state.hidden.float().asinh())  # tames the few coordinates that run to hundreds
+            parts.append(self._squashed(state.hidden))
         if self.paper:
             parts.append(paper_features(state))
         if self.feedback:
             parts.append(feedback_features(state, self.window))
         return torch.cat(parts, 1)
+
+    def of_text(self, text: Rereading, placed: Tensor) -> Tensor:
+        """The features (B, T, F) of every step of finished texts, all at once.
+
+        Args:
+            text: What the model offers at each step.
+            placed: 1 where a mark is taken to have been placed, else 0 (B, T).
+        """
+        if self.feedback:
+            raise ValueError(
+                "a policy with feedback cannot weigh a text: its weights would depend on the scores, "
+                "and the p-value would be wrong"
+            )
+        parts = []
+        if self.hidden:
+            parts.append(self._squashed(text.hidden))
+        if self.paper:
+            length = placed.shape[1]
+            history = F.pad(placed, (HISTORY, -1)).unfold(1, HISTORY, 1)  # (B, T, HISTORY)
+            earlier_marks = placed.cumsum(1) - placed
+            steps = torch.arange(length).expand_as(placed)
+            parts.append(_joined(steps, length, history, earlier_marks, text.probs))
+        return torch.cat(parts, -1)
+
+    def _squashed(self, hidden: Tensor) -> Tensor:
+        """Hidden states (..., D), with the few coordinates that run to hundreds tamed."""
+        if hidden.shape[-1] != self.hidden:
+            raise ValueError(
+                f"this policy reads hidden states of width {self.hidden}, not {hidden.shape[-1]}: "
+                "use the model that it was trained for, and record traces with hidden=True"
+            )
+        return self.hidden_scale * hidden.float().asinh()
 
 
 def paper_features(state: State) -> Tensor:
@@ -76,14 +105,20 @@ def paper_features(state: State) -> Tensor:
     Args:
         state: The state at step t.
     """
-    t = state.step
     placed = (state.strengths > 0).float()  # (B, t)
-    position = torch.tensor([t / PAPER_LENGTH, t / state.length]).expand(len(placed), 2)
     history = F.pad(placed, (HISTORY, 0))[:, -HISTORY:]  # (B, HISTORY), the newest last
-    density = placed.sum(1) / max(t, 1)
-    top_probability = state.probs[:, 0]
-    summaries = torch.stack([density, top_probability, state.entropy / 4], 1)  # (B, 3)
-    return torch.cat([position, history, summaries], 1)
+    steps = torch.full((len(placed),), state.step)
+    return _joined(steps, state.length, history, placed.sum(1), state.probs)
+
+
+def _joined(steps: Tensor, length: int, history: Tensor, earlier_marks: Tensor, probs: Tensor) -> Tensor:
+    """The paper's features (..., PAPER_FEATURES) at `steps` (...), whether one of each text or all of them."""
+    position = torch.stack([steps / PAPER_LENGTH, steps / length], -1)
+    density = earlier_marks / steps.clamp_min(1)
+    top_probability = probs[..., 0]
+    entropy = torch.special.entr(probs).sum(-1)
+    summaries = torch.stack([density, top_probability, entropy / 4], -1)
+    return torch.cat([position, history, summaries], -1)
 
 
 def surviving_share(edits: Tensor, context: int, tokens: Tensor | int, window: int | None) -> Tensor:

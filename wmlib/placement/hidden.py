@@ -8,7 +8,7 @@ in a fixed codebook, so in text written without the key it is exactly standard n
 no model. The writer adds strength * A u to a hidden state, with A learned so that high scores get likelier.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -105,6 +105,11 @@ class Hidden(Carrier):
         # The shift already holds the strength. Unmarked rows ignore it, as it may hold rounding noise.
         marked = (strength > 0).float()
         return self.reweight(writer.probs, shift, marked)
+
+    def with_last(self, projection: Tensor) -> Hidden:
+        """The same carrier, with this `projection` (D, 64) for its last layer."""
+        last = projection[None].to(self.projections)
+        return replace(self, projections=torch.cat([self.projections[:-1], last]))
 
     def save(self, path: str | Path, **notes: Any) -> None:
         """Store the codebook and every layer's projection.

@@ -83,6 +83,7 @@ class State:
     context: int  # tokens in a context
     memory: dict[str, Any]  # a placement's own notes, kept for one batch of episodes
     scores: Tensor | None = None  # (B, K) the candidates' scores, when peeking
+    before: Tensor | None = None  # (B, context) the tokens that key this step, once there are so many
 
     @property
     def entropy(self) -> Tensor:
@@ -105,6 +106,7 @@ class Episode:
     carrier: Carrier  # what pushed the tokens, and scored them
     context: int  # tokens in a context
     steps: Steps | None  # (B, T, ...) if the writer kept them
+    replayed: Tensor | None = None  # (B,) in a replay, which trace each episode followed
 
     @property
     def placed(self) -> Tensor:
@@ -115,8 +117,7 @@ class Episode:
     def p_value(self) -> Tensor:
         """The chance (B,) that the counted scores would sum to this much or more without the key.
 
-        The paper's detector (section 4.1) correlates w with a keyed hash. A text does not show w, so this
-        one sums the scores of marked and unmarked tokens alike.
+        This is the blind test, which sums the scores of marked and unmarked tokens alike.
         """
         total = (self.scores * self.counted).sum(1)
         count = self.counted.sum(1)
@@ -225,6 +226,7 @@ class Environment:
             carrier=self.carrier,
             context=self.context,
             steps=self.writer.steps(),
+            replayed=self.writer.replayed,
         )
 
     def _observe(self) -> State:
@@ -232,8 +234,9 @@ class Environment:
         writer = self.writer
         t = writer.step
         has_context = t >= self.context
-        if has_context:
-            self._seeds[:, t] = self.key.seeds(writer.context(self.context))
+        before = writer.context(self.context) if has_context else None
+        if before is not None:
+            self._seeds[:, t] = self.key.seeds(before)
         self._g = self.carrier.draw(self._seeds[:, t, None], writer.candidates)  # (B, K, ...)
         scorable = writer.alive & has_context
         fresh = scorable & self._is_new(self._seeds, t)
@@ -252,6 +255,7 @@ class Environment:
             context=self.context,
             memory=self._memory,
             scores=self.carrier.score(self._g) if self.peek else None,
+            before=before,
         )
 
     def _is_new(self, history: Tensor, t: int) -> Tensor:

@@ -14,6 +14,7 @@ from wmlib.models._attention import KeyValueCache, attend
 from wmlib.models._packing import pack_linear_layers
 from wmlib.placement.features import Features
 from wmlib.placement.mdp import State
+from wmlib.placement.rereading import Rereading
 
 EDGE = 1e-5  # strengths stay this far from 0 and 1, where a Beta density can be infinite
 LEAST_SHAPE = 0.01  # added to a Beta's parameters, since softplus can round to 0
@@ -66,6 +67,10 @@ class Decision(NamedTuple):
         """The expected action, sigmoid(logit) * a / (a + b)."""
         return self.logit.sigmoid() * self.a / (self.a + self.b)
 
+    def likeliest(self) -> Tensor:
+        """An action with no luck in it: the mean strength where a mark is likelier than not, else 0."""
+        return (self.logit > 0) * self.a / (self.a + self.b)
+
     def log_prob(self, action: Tensor) -> Tensor:
         """ln pi(action) = ln P(place), plus the strength's log-density where a mark was placed.
 
@@ -87,7 +92,7 @@ class Decision(NamedTuple):
 class Policy(nn.Module):
     """A network whose `forward` takes features (B, T, F) to a `Decision` of tensors (B, T).
 
-    Its methods `sample` and `mean` are placements.
+    Its methods `sample`, `mean` and `likeliest` are placements, and `weights` serves an aware detector.
 
     Args:
         features: Turns a `State` into the network's input.
@@ -119,6 +124,23 @@ class Policy(nn.Module):
         It gives about the same push for less KL, which is convex in the strength.
         """
         return self.step(self.features(state), state).mean()
+
+    def likeliest(self, state: State) -> Tensor:
+        """The likeliest action (B,) for each text of `state`: sparse, and one that a detector can find again."""
+        return self.step(self.features(state), state).likeliest()
+
+    @torch.no_grad()
+    def weights(self, text: Rereading) -> Tensor:
+        """A weight (B, T) for every step of a reread `text`: sqrt(P(place)) times the mean strength.
+
+        The root keeps some weight on a near miss, since the writer saw a slightly different state.
+        A state holds the earlier placements, which are the very thing sought. To find them in turn would take
+        a pass for each token. So one pass guesses them all with no history, and a second has that guess.
+        """
+        no_marks = torch.zeros(text.counted.shape)
+        guess = (self(self.features.of_text(text, no_marks)).logit > 0) & text.counted
+        decision = self(self.features.of_text(text, guess.float()))
+        return decision.logit.sigmoid().sqrt() * decision.strength.mean
 
 
 def _head(width: int, outputs: int, dropout: float = 0.0) -> nn.Sequential:

@@ -9,19 +9,24 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wmlib.placement.carriers import Tilt, Tournament
+from wmlib.placement.credit import AfterEdits, AwareReward, as_placed
 from wmlib.placement.features import PAPER_LENGTH, Features
 from wmlib.placement.hidden import Hidden
 from wmlib.placement.mdp import Goal
+from wmlib.placement.nudge import load_nudge
 from wmlib.placement.policy import AttentionPolicy, FeedForwardPolicy, Policy
 from wmlib.placement.ppo import PAPER_PPO, PPO
 from wmlib.placement.replay import Traces
+from wmlib.placement.rereading import EditedCopies
 from wmlib.placement.reward import DetectionReward, DualReward
+from wmlib.placement.rules import EntropyGate
 from wmlib.placement.training import Task
 
-__all__ = ["Recipe", "light", "paper", "paper_as_written", "robust"]
+__all__ = ["Recipe", "light", "paper", "paper_as_written", "paper_blind", "paper_carrier", "robust"]
 
 WEIGHTS = Path(__file__).parents[1] / "weights"
 GPT2_HIDDEN = WEIGHTS / "hidden-gpt2.safetensors"
+PAPER_NUDGE = WEIGHTS / "paper-nudge.safetensors"
 
 LIGHT_CARRIER = Tilt(delta=10.0, gamma=0.4)
 LIGHT_ALPHAS = (0.01, 0.01, 0.001, 0.001, 1e-4)
@@ -34,7 +39,13 @@ ROBUST_EDITS = (0, 0.04, 0.06, 0.08, 0.1, 0.13, 0.17, 0.22, 0.3)
 ROBUST_LENGTHS = (64, 128, 128, 128, 200, 312, 312, 487)
 WINDOW = 128  # `robust` keeps every excerpt of this many tokens detectable
 
-DELAYED_SCALE = 2500  # what `paper` multiplies the delayed reward by, in episodes of the paper's length
+BLIND_SCALE = 2500  # what `paper_blind` multiplies the delayed reward by, in episodes of the paper's length
+AWARE_SCALE = 0.12  # what `paper` multiplies it by, for each token of an episode
+DENSITY_WEIGHT = 0.05  # at the paper's 0.3, marks are fewer and harder, and cost more perplexity
+NUDGE_GATE = EntropyGate(2.9, strength=0.5)  # stands in for the policy, which is trained after the nudge
+AWARE_PPO = PPO(
+    iterations=40, episodes=32, epochs=1, minibatches=8, learning_rate=1e-3, discount=0.0, entropy_weight=0.02
+)
 
 
 class Recipe(NamedTuple):
@@ -98,11 +109,11 @@ def paper_as_written(traces: Traces, carrier: Hidden | None = None) -> Recipe:
     return Recipe(policy, task, PAPER_PPO)
 
 
-def paper(traces: Traces, carrier: Hidden | None = None, length: int = PAPER_LENGTH) -> Recipe:
-    """The paper's recipe with the delayed reward multiplied by 2,500, which stops its marks from fading.
+def paper_blind(traces: Traces, carrier: Hidden | None = None, length: int = PAPER_LENGTH) -> Recipe:
+    """The paper's recipe for a blind detector, with a prize large enough to stop its marks from fading.
 
-    It trains for as long as it is given. Early stopping would keep a policy that has hardly begun to learn:
-    the eligibility traces reward each mark, so density rises, and the episode's total reward falls with it.
+    It learns to mark nearly every token: that is what a blind detector wants, and an even share of the prize
+    pays every mark. Its total reward falls as it does, so it must not stop early.
 
     Args:
         traces: The replay to train on, recorded with `hidden=True`.
@@ -110,5 +121,43 @@ def paper(traces: Traces, carrier: Hidden | None = None, length: int = PAPER_LEN
         length: Tokens in an episode. The delayed reward is scaled in proportion, as the summed costs are.
     """
     policy, task, ppo = paper_as_written(traces, carrier)
-    reward = DualReward(traces.embeddings, delayed_scale=DELAYED_SCALE * length // PAPER_LENGTH)
+    reward = DualReward(traces.embeddings, delayed_scale=BLIND_SCALE * length // PAPER_LENGTH)
     return Recipe(policy, replace(task, reward=reward, lengths=(length,)), replace(ppo, patience=None))
+
+
+def paper_carrier(layer: int | None = None) -> Hidden:
+    """GPT-2 small's hidden carrier, with its last layer's nudge tuned for `NUDGE_GATE`.
+
+    Args:
+        layer: The block whose output is nudged, from 1. None is the last.
+    """
+    return load_nudge(Hidden.load(GPT2_HIDDEN, layer), PAPER_NUDGE)
+
+
+def paper(
+    traces: Traces,
+    carrier: Hidden | None = None,
+    length: int = PAPER_LENGTH,
+    copies: EditedCopies | None = None,
+) -> Recipe:
+    """The paper's state, network and reward, for its own aware detector. It learns to mark sparsely.
+
+    Each mark's reward already holds all that the mark does, so later rewards are only noise, and the discount
+    is 0. The network has a quarter of the paper's width, which a replay of a few hundred texts can train.
+
+    Args:
+        traces: The replay to train on, recorded with `hidden=True`.
+        carrier: The hidden carrier of the model that made the traces. None is `paper_carrier`.
+        length: Tokens in an episode. The delayed reward is scaled in proportion, as the summed costs are.
+        copies: Edited copies of the traces, which must then have that `length`. The policy itself weighs them,
+            as the detector will. With None, the detector is taken to find every mark.
+    """
+    features = Features(hidden=traces.hidden.shape[2], hidden_scale=0.2)
+    policy = AttentionPolicy(features, width=128)
+    weights = as_placed if copies is None else AfterEdits(copies, policy.weights)
+    scale = AWARE_SCALE * length
+    reward = AwareReward(
+        traces.embeddings, density_weight=DENSITY_WEIGHT, delayed_scale=scale, weights=weights
+    )
+    task = Task(traces, carrier or paper_carrier(), reward, (length,))
+    return Recipe(policy, task, AWARE_PPO)

@@ -122,7 +122,7 @@ class ReplayWriter(Writer):
     def __init__(self, traces: Traces, rows: Tensor, length: int) -> None:
         super().__init__(random_seeds(len(rows)), length, end_tokens=[], keep_steps=True)
         self.traces = traces
-        self.rows = rows
+        self.rows = self.replayed = rows
         self.advance()
 
     def advance(self) -> None:

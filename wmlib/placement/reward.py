@@ -1,6 +1,7 @@
 """Rewards: any function from an `Episode` to a reward for each step (B, T) is one.
 
-`DualReward` is the paper's (section 3.1). `DetectionReward` is ours, and trains `light` and `robust`.
+`DualReward` is the paper's (section 3.1), for a blind detector; `credit.py` has it for an aware one.
+`DetectionReward` is ours, and trains `light` and `robust`.
 """
 
 import math
@@ -126,9 +127,11 @@ class DualReward:
 
     def delayed(self, episode: Episode) -> Tensor:
         """r_delayed (B,) for each text of `episode`, times `delayed_scale`."""
-        prize = self.detection_weight * confidence(episode.p_value, episode.goals.alpha)
-        density_cost = self.density_weight * episode.placed.mean(1)
-        return self.delayed_scale * (prize - density_cost)
+        return self._pay(confidence(episode.p_value, episode.goals.alpha), episode.placed.mean(1))
+
+    def _pay(self, certainty: Tensor, density: Tensor | float) -> Tensor:
+        """The delayed reward for so much of the detector's confidence, at so much density."""
+        return self.delayed_scale * (self.detection_weight * certainty - self.density_weight * density)
 
     def __call__(self, episode: Episode) -> Tensor:
         """Both parts (B, T) at each step of `episode`."""

@@ -10,6 +10,9 @@ from torch import Tensor
 
 from wmlib._plumbing.checks import check_count, check_number
 from wmlib.placement.mdp import State
+from wmlib.placement.rereading import Rereading
+
+ENTROPY_ERROR = 0.2  # about how many nats a step's entropy moves when the prompt, and some words, are missing
 
 
 @dataclass(frozen=True)
@@ -74,3 +77,7 @@ class EntropyGate:
     def __call__(self, state: State) -> Tensor:
         placed = state.entropy >= self.nats  # (B,)
         return self.strength * placed
+
+    def weights(self, text: Rereading) -> Tensor:
+        """The expected strength (B, T) at each step of a reread `text`, whose entropies are a little off."""
+        return self.strength * ((text.entropy - self.nats) / ENTROPY_ERROR).sigmoid()

@@ -96,14 +96,14 @@ def guided(
             raise ValueError(f"preset {preset!r} has no setting {name}; its own is {own}")
 
     network = load_policy(policy or recipes.WEIGHTS / f"{preset}.safetensors")
-    parts = presets.PRESETS[preset](network, **given)
-    if network.carrier not in (None, parts.carrier.kind):  # a file need not name its carrier
+    mark = presets.PRESETS[preset](network, **given, context=context, **common)
+    if network.carrier not in (None, mark.carrier.kind):  # a file need not name its carrier
         raise presets.PolicyError(
             f"{policy} was trained for {network.carrier}, and preset {preset!r} marks with "
-            f"{parts.carrier.kind}: choose its preset, or pass its carrier and load_policy(path).mean "
+            f"{mark.carrier.kind}: choose its preset, or pass its carrier and load_policy(path).mean "
             "to wmlib.Watermark"
         )
-    return Watermark(**parts._asdict(), context=context, **common)
+    return mark
 
 
 def greenlist(delta: float = 2.0, gamma: float = 0.25, context: int = 2, **common: Any) -> Scheme:
@@ -353,7 +353,7 @@ def load_scheme(
 
 
 def _built_in(name: str, key: Key, settings: dict[str, Any]) -> Scheme:
-    """A detector needs no policy, so one that is lost or unfit stops only the marking."""
+    """A blind test needs no policy, so one that is lost or unfit stops only the marking."""
     try:
         return scheme(name, key, **settings)
     except (FileNotFoundError, presets.PolicyError) as error:
