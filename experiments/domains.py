@@ -5,7 +5,7 @@ import pandas as pd
 import wmlib
 from experiments import paper, store
 
-SETTINGS = {"lengths": {"dialogue": 156, "stories": 487}, "texts": 30, "judged": 10, "alpha": paper.ALPHA}
+SETTINGS = {"lengths": {"dialogue": 156, "stories": 487}, "texts": 20, "judged": 10, "alpha": paper.ALPHA}
 
 if __name__ == "__main__":
     parser = store.options(__doc__, corpus=False)

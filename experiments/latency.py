@@ -1,4 +1,4 @@
-"""What the `paper` preset adds to GPT-2 small's time, in writing and in detecting. About 10 minutes."""
+"""What the `paper` preset adds to GPT-2 small's time, in writing and in detecting. About 4 minutes."""
 
 import gc
 from collections.abc import Callable, Mapping
@@ -18,7 +18,7 @@ from wmlib.placement.mdp import State
 from wmlib.placement.recipes import WEIGHTS
 from wmlib.schemes.base import quietly
 
-SETTINGS = {"writing": [[1, 128], [16, 128]], "rounds": 4, "detecting": [32, 312], "texts": 10}
+SETTINGS = {"writing": [[1, 128], [16, 128]], "rounds": 3, "detecting": [32, 312], "texts": 10}
 BYTES_PER_WEIGHT = 2  # the policy is stored in 16 bits, so the model is counted in 16 too
 
 

@@ -31,7 +31,15 @@ POLICY, EDITED = "policy", f"delete {DELETED:.0%}"
 OTHER_SEEDS = {"policy, seed 1": 1, "policy, seed 2": 2}
 BASELINES = ["entropy gate", "constant", "supervised", "random", "every 5th"]
 BATCHES = {POLICY: 12} | dict.fromkeys([*OTHER_SEEDS, *BASELINES], 1)  # each batch has a key of its own
-SETTINGS = {"alpha": ALPHA, "batch": BATCH, "batches": BATCHES, "length": NEWS_LENGTH, "deleted": DELETED}
+JUDGED = dict.fromkeys(BASELINES[2:], 14)  # these cost so much that a few texts settle it; of the rest, all
+SETTINGS = {
+    "alpha": ALPHA,
+    "judged": JUDGED,
+    "batch": BATCH,
+    "batches": BATCHES,
+    "length": NEWS_LENGTH,
+    "deleted": DELETED,
+}
 
 
 def cached(step: str, *labels: object) -> tuple[Cache, tuple[object, ...]]:
@@ -121,7 +129,9 @@ def main() -> None:
     for arm in args.arms or BATCHES:
         for number in args.batches or range(BATCHES[arm]):
             if part := corpus[number * BATCH : (number + 1) * BATCH]:
-                rows = batch_rows(arm, part, number, NEWS_LENGTH, judged=0 if args.no_judge else BATCH)
+                rows = batch_rows(
+                    arm, part, number, NEWS_LENGTH, judged=0 if args.no_judge else JUDGED.get(arm, BATCH)
+                )
                 shown = rows.filter(
                     ["detected", "z_aware", "z_blind", "density", "kl", "own_rise", "nll_rise"]
                 )

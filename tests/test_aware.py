@@ -245,8 +245,8 @@ def test_the_recipe_trains_on_edited_text_and_resumes(tiny, traces, tmp_path):
             policy, task, ppo = wmlib.placement.recipes.paper(traces, carrier, 48, copies)
         return train(policy, task, replace(ppo, iterations=2), **options).drop(columns="seconds")
 
-    run(checkpoint=tmp_path / "run", minutes=1e-9)
-    assert run(checkpoint=tmp_path / "run").equals(run())
+    first = run(checkpoint=tmp_path / "run")
+    assert len(first) == 2 and first.equals(run(checkpoint=tmp_path / "run")) and first.equals(run())
 
 
 def test_ppo_learns_to_mark_only_where_there_is_room(flat_traces):
@@ -264,7 +264,10 @@ def test_ppo_learns_to_mark_only_where_there_is_room(flat_traces):
 
 
 def test_a_tuned_nudge_buys_more_score_for_its_cost_and_keeps_the_detector(tiny, traces, tmp_path):
-    plain = learn_hidden(tiny, traces.tokens)
+    fitted = learn_hidden(tiny, traces.tokens)
+    best = fitted.projections[-1].float()
+    with seeded(0):  # this model's steps are all flat, where least squares is already the best, so blur that
+        plain = fitted.with_last((best + best.std() * torch.randn_like(best)) / 2**0.5)
     tuned = tune_nudge(plain, traces, Always(0.5), steps=40)
     marks = marks_of(Always(0.5), plain, traces)
     with seeded(0):
@@ -272,7 +275,7 @@ def test_a_tuned_nudge_buys_more_score_for_its_cost_and_keeps_the_detector(tiny,
             effect(each.projections[-1].float(), marks, traces.embeddings, unit_rows(plain.codes))
             for each in (plain, tuned)
         )
-    assert after.gain**2 / after.cost > 1.02 * before.gain**2 / before.cost
+    assert after.gain**2 / after.cost > 1.2 * before.gain**2 / before.cost
     assert float(after.kl) == pytest.approx(float(before.kl), rel=0.15)
     assert torch.equal(tuned.codes, plain.codes) and torch.equal(tuned.projections[0], plain.projections[0])
 

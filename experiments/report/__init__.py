@@ -5,6 +5,7 @@ import re
 from experiments.report import (
     api,
     attacks,
+    aware,
     defaults,
     messages,
     placement,
@@ -21,7 +22,19 @@ PAGES = [
     *(ROOT / "docs" / f"{name}.md" for name in ("results", "reproduction", "scorecard", "speed", "api")),
 ]
 SCORECARD = DATA / "scorecard.csv"
-MODULES = (api, attacks, messages, placement, ratings, reproduction, rewriting, scorecard, speed, defaults)
+MODULES = (
+    api,
+    attacks,
+    aware,
+    messages,
+    placement,
+    ratings,
+    reproduction,
+    rewriting,
+    scorecard,
+    speed,
+    defaults,
+)
 
 
 def filled(page: str) -> str:

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 from experiments.arms import FIFTH, GREEN, INNER, LAST
+from experiments.paper import ALPHA, EDITED, POLICY
+from experiments.report.aware import SEEDS, cost_against, texts
 from experiments.report.claims import LESS, MORE, NEAR, Line, judged, untestable, without_verdict
 from experiments.report.ratings import real
 from experiments.report.reproduction import over_seeds, placed, task_scores
@@ -15,9 +17,17 @@ from wmlib.evaluation.metrics import Estimate, mean, rate
 from wmlib.evaluation.placements import CONTRASTS, contrasts, ratio
 from wmlib.evaluation.summary import detection, means
 
-LARGE, SMALL, ABLATED = "Large, layer 20", "small, layer 7", "small, last layer, 128 tokens, 3 seeds"
+SMALL = "small, last layer"
+LARGE, ABLATED = "Large, layer 20", "small, last layer, 128 tokens, 3 seeds"
 BASELINES = {FIFTH: "every 5th token", GREEN: "logit-based"}
 EQUAL = "Large, tuned towards the KL of the policy at the last layer"
+
+
+def read_blind(
+    claim: str, claimed: float, found: Estimate, better: int, setup: str, spec: str = ".1%"
+) -> Line:
+    """A line from a run with a blind detector, which is only a stand-in for the paper's."""
+    return without_verdict(judged(claim, claimed, found, better, f"A stand-in detector: {setup}", spec))
 
 
 def _found(scheme: str, attack: str = "none") -> Estimate:
@@ -43,20 +53,39 @@ def _gain_over(other: str) -> Estimate:
 
 
 def headline() -> Iterator[Line]:
-    yield judged("Detected at 1% false positives, news", 0.978, _found(INNER), MORE, LARGE)
-    yield judged("The same, before the logits", 0.978, _found(LAST), MORE, "Large, last layer")
-    yield judged("Rise in perplexity", 0.019, _cost(INNER, "nll_rise"), LESS, f"{LARGE}, per step")
-    yield judged(
+    data = texts()
+    yield judged("Detected at 1% false positives, news", 0.978, rate(data.detected), MORE, SMALL)
+    yield judged("Rise in perplexity", 0.019, perplexity_rise(data.nll_rise), LESS, f"{SMALL}, per step")
+    yield judged("Density, which every 5th token matches", 0.2, mean(data.density), NEAR, SMALL)
+    by_key = rows("aware_false_positives").groupby("key")[["at_1e2", "texts"]].sum()
+    flagged = mean(by_key.at_1e2 / by_key.texts)
+    yield judged("False positives", 0.01, flagged, LESS, "small, human text, over keys", ".2%")
+    kept = rate(texts(attack=EDITED).p_aware <= ALPHA)
+    yield judged("Kept under attack", 0.89, kept, MORE, f"{SMALL}, {EDITED}, the weighted test alone")
+    multiple = cost_against(SEEDS, "every 5th", "none")
+    claim = "Rise in perplexity, as a multiple of every 5th token's"
+    yield judged(claim, 0.019 / 0.057, multiple, LESS, f"{SMALL}, at equal z, 3 seeds", ".2f")
+    yield judged("ROUGE-L", 0.94, mean(data.rougeL_stepwise), MORE, f"{SMALL}, step by step", ".2f")
+    found, (words, starts, _, ends) = contrasts(data), CONTRASTS
+    often, strongly = found["how often"], found["how strongly"]
+    yield judged("Function words are marked more often, by", 0.43, _less_one(often[words]), NEAR, SMALL)
+    yield judged("Sentence starts marked, over other words", 12 / 38, often[starts], NEAR, SMALL, ".2f")
+    yield judged("Strength in the last fifth over the first", 1.4, strongly[ends], NEAR, SMALL, ".2f")
+
+
+def abstract() -> Iterator[Line]:
+    yield read_blind("Detected at 1% false positives, news", 0.978, _found(INNER), MORE, LARGE)
+    yield read_blind("The same, before the logits", 0.978, _found(LAST), MORE, "Large, last layer")
+    yield read_blind("Rise in perplexity", 0.019, _cost(INNER, "nll_rise"), LESS, f"{LARGE}, per step")
+    yield read_blind(
         "The same, before the logits", 0.019, _cost(LAST, "nll_rise"), LESS, "Large, last layer, per step"
     )
     yield untestable("Better trade-off than static placement", "12.3%", "The paper defines no such measure")
     worst = min(detection(rows("large")).detected[INNER].drop("none"))
-    yield judged("Kept under every attack", 0.89, worst, MORE, f"{LARGE}, the worst of four attacks")
-    times = rows("latency")
-    for layer in (7, 12):
-        added = mean(times[f"layer {layer}"] / times.unmarked - 1)
-        setup = f"Other hardware: small, layer {layer} of 12, on a CPU"
-        yield without_verdict(judged("Added latency", 0.083, added, LESS, setup))
+    yield read_blind("Kept under every attack", 0.89, worst, MORE, f"{LARGE}, the worst of four attacks")
+    times = rows("latency").query("job == 'writing' and texts == 1")
+    added = mean(times.marked / times.plain - 1)
+    yield without_verdict(judged("Added latency", 0.083, added, LESS, f"Other hardware: {SMALL}, on a CPU"))
     share = f"{settings('latency')['memory']:.1%} of GPT-2 small's"
     yield untestable("Added memory", "negligible", "No figure is claimed", share)
 
@@ -67,14 +96,14 @@ def detecting() -> Iterator[Line]:
         "Training examples", sizes, "A setting. We train on a replay of 64 to 192 starter prompts"
     )
     yield untestable("Parameters; mean lengths", "774M; 312, 156, 487", "Settings, which we follow")
-    yield untestable("Iterations to converge", "350 to 400", "Two cores allow 50 to 100; see `--scale paper`")
+    yield untestable("Iterations to converge", "350 to 400", "Two cores allow 40 to 100; see `--scale paper`")
     pairs = (
         placed("large", INNER)
         .merge(placed("large", LAST), on="id")
         .eval("a = kl_x ** 0.5")
         .eval("b = kl_y ** 0.5")
     )
-    yield judged(
+    yield read_blind(
         "Layer 20 is best: its score for a given KL, over the last layer's",
         1,
         ratio(pairs, "score_x", "a", "score_y", "b"),
@@ -82,65 +111,56 @@ def detecting() -> Iterator[Line]:
         "Large",
         ".2f",
     )
-    twins = pd.concat([rows(name).query("scheme == @INNER and not marked") for name in ("large", "domains")])
-    yield judged("False positives", 0.01, rate(twins.detected), LESS, "Large and small, unmarked twins")
-    yield judged("Density, which every 5th token matches", 0.2, _cost(INNER, "density"), NEAR, LARGE)
     for (scheme, name), claimed in zip(BASELINES.items(), (0.893, 0.937)):
-        yield judged(f"Detected, {name}", claimed, _found(scheme), NEAR, EQUAL)
-    for domain, claimed in {"news": 0.978, "dialogue": 0.969, "stories": 0.972}.items():
-        texts = placed("domains", INNER).query("domain == @domain")
-        yield judged(f"Detected, {domain}", claimed, rate(texts.detected), MORE, SMALL)
+        yield read_blind(f"Detected, {name}", claimed, _found(scheme), NEAR, EQUAL)
+    for domain, claimed in {"dialogue": 0.969, "stories": 0.972}.items():
+        some = texts(name="domains").query("domain == @domain")
+        yield judged(f"Detected, {domain}", claimed, rate(some.detected), MORE, SMALL)
 
 
 def ablating() -> Iterator[Line]:
     claims = {"classifier": 0.905, "no attention": 0.947, "detection only": 0.989, "quality only": 0.912}
     for name, claimed in claims.items():
-        yield judged(f"Detected, {name}", claimed, over_seeds(name, "detected"), NEAR, ABLATED)
+        yield read_blind(f"Detected, {name}", claimed, over_seeds(name, "detected"), NEAR, ABLATED)
     for name, claimed in {"classifier": 0.073, "no attention": 0.031}.items():
-        yield judged(f"The full policy's lead over {name}", claimed, _gain_over(name), MORE, ABLATED)
+        yield read_blind(f"The full policy's lead over {name}", claimed, _gain_over(name), MORE, ABLATED)
     rise = perplexity_rise(rows("ablations").query("scheme == 'detection only'").nll_rise)
-    yield judged("Rise in perplexity, detection only", 0.087, rise, NEAR, ABLATED)
+    yield read_blind("Rise in perplexity, detection only", 0.087, rise, NEAR, ABLATED)
 
 
 def placing() -> Iterator[Line]:
-    data = placed("large", INNER)
-    found, (words, _, breaks, ends) = contrasts(data), CONTRASTS
-    yield judged(
-        "Function words are marked more often, by", 0.43, _less_one(found["how often"][words]), NEAR, LARGE
-    )
+    data = texts()
+    found, (_, _, breaks, _) = contrasts(data), CONTRASTS
     for kind, name, claimed in [("start", "sentence starts", 0.12), ("middle", "mid-sentence words", 0.38)]:
         yield judged(
-            f"Share of {name} marked", claimed, ratio(data, f"{kind}_marks", f"{kind}_steps"), NEAR, LARGE
+            f"Share of {name} marked", claimed, ratio(data, f"{kind}_marks", f"{kind}_steps"), NEAR, SMALL
         )
-    yield judged("Change near paragraph breaks", -0.24, _less_one(found["how often"][breaks]), NEAR, LARGE)
+    yield judged("Change near paragraph breaks", -0.24, _less_one(found["how often"][breaks]), NEAR, SMALL)
     for kind, claimed, (a, b) in [("content", 0.12, (0.31, 2.8)), ("function", 0.68, (2.1, 2.3))]:
         strength = ratio(data, f"{kind}_strength", f"{kind}_marks")
-        yield judged(f"Strength on {kind} words", claimed, strength, NEAR, LARGE, ".2f")
+        yield judged(f"Strength on {kind} words", claimed, strength, NEAR, SMALL, ".2f")
         exact = Estimate(*[a / (a + b)] * 3, 1)
         yield judged(f"Beta({a}, {b}) centres on", claimed, exact, NEAR, "Arithmetic: its mean", ".2f")
-    yield judged(
-        "Strength in the last fifth over the first", 1.4, found["how strongly"][ends], NEAR, LARGE, ".2f"
-    )
 
 
 def quality() -> Iterator[Line]:
     for (scheme, name), claimed in zip(BASELINES.items(), (0.057, 0.034)):
-        yield judged(f"Rise in perplexity, {name}", claimed, _cost(scheme, "nll_rise"), NEAR, EQUAL)
+        yield read_blind(f"Rise in perplexity, {name}", claimed, _cost(scheme, "nll_rise"), NEAR, EQUAL)
     judged_texts = placed("large", INNER).dropna(subset="nll")
     points = mean(np.exp(judged_texts.nll) * -np.expm1(-judged_texts.nll_rise))
-    yield judged("Rise in points of perplexity (0.3 to 0.9)", 0.9, points, LESS, LARGE, ".1f")
+    yield read_blind("Rise in points of perplexity (0.3 to 0.9)", 0.9, points, LESS, LARGE, ".1f")
     for rouge, claims in {"rougeL": (0.94, 0.88, 0.91), "rouge2": (0.92, 0.86, 0.89)}.items():
         for (scheme, name), claimed in zip(({INNER: "the policy"} | BASELINES).items(), claims):
             for column, how in {rouge: "against the twin", f"{rouge}_stepwise": "step by step"}.items():
                 better, label = MORE if scheme == INNER else NEAR, f"ROUGE-{rouge[-1]}, {name}"
-                yield judged(label, claimed, _cost(scheme, column), better, f"Large, {how}", ".2f")
-    texts = placed("domains", INNER)
+                yield read_blind(label, claimed, _cost(scheme, column), better, f"Large, {how}", ".2f")
+    others = texts(name="domains")
     for name, claimed, domain in [
         ("short texts", 0.91, "dialogue"),
         ("long texts", 0.96, "stories"),
         ("fiction", 0.92, "stories"),
     ]:
-        found = mean(texts[texts.domain == domain].rougeL_stepwise)
+        found = mean(others[others.domain == domain].rougeL_stepwise)
         yield judged(f"ROUGE-L, {name}", claimed, found, MORE, f"{SMALL}, {domain}, step by step", ".2f")
     yield untestable("ROUGE-L, scientific articles", "0.95", "None of the paper's three data sets has any")
     spread = f"{placed('large', INNER).rougeL.std():.3f} between prompts"
@@ -177,7 +197,7 @@ def using() -> Iterator[Line]:
         ("Summaries, ROUGE-2", "summary_rouge2", 0.982, "0.412 against 0.420"),
         ("Sentiment, accuracy", "accuracy", 93.4 / 94.1, "93.4% against 94.1%, p = 0.17"),
     ]:
-        scores = pd.DataFrame(dict(zip("ab", task_scores(INNER, column))))
+        scores = pd.DataFrame(dict(zip("ab", task_scores(POLICY, column))))
         yield judged(f"{name}: share kept", share, ratio(scores, "a", "b"), MORE, SMALL)
         reason = "GPT-2 small is too weak at it, marked or not"
         ours = "{:.3f} against {:.3f}".format(*scores.mean())
@@ -191,7 +211,7 @@ def attacking() -> Iterator[Line]:
     }.items():
         for (scheme, name), claimed in zip(({INNER: "the policy"} | BASELINES).items(), claims):
             ours = scheme == INNER
-            yield judged(
+            yield read_blind(
                 f"Lost to {attack}, {name}",
                 claimed,
                 _lost(scheme, attack),
@@ -199,14 +219,14 @@ def attacking() -> Iterator[Line]:
                 LARGE if ours else EQUAL,
             )
     reading = 'reading "detectable" as the abstract\'s 89%'
-    yield judged(
+    yield read_blind(
         "Detectable after 35% deletion, the policy",
         0.89,
         _found(INNER, "delete 35%"),
         MORE,
         f"{LARGE}, {reading}",
     )
-    yield judged(
+    yield read_blind(
         "Detectable after 22% deletion, every 5th token",
         0.89,
         _found(FIFTH, "delete 22%"),
@@ -216,7 +236,8 @@ def attacking() -> Iterator[Line]:
 
 
 SECTIONS = {
-    "Abstract and conclusion": headline,
+    "The ten main claims": headline,
+    "Abstract and conclusion": abstract,
     "Detection": detecting,
     "Ablations": ablating,
     "Placement": placing,

@@ -8,7 +8,6 @@ from scipy import stats
 from experiments.report.tables import cell, rows, table
 from experiments.store import ROOT
 from wmlib.display import BLUE, GREY, ORANGE, plot_estimates, use_style
-from wmlib.evaluation.judge import perplexity_rise
 from wmlib.evaluation.metrics import mean, rate
 from wmlib.stats import least_kl
 
@@ -106,8 +105,13 @@ def robust() -> str:
 
 
 def false_positives() -> str:
+    return flagged_table(rows("false_positives"))
+
+
+def flagged_table(data: pd.DataFrame) -> str:
+    """From counts of human texts flagged, by scheme, key and domain."""
     records = []
-    for scheme, counts in rows("false_positives").groupby("scheme", sort=False):
+    for scheme, counts in data.groupby("scheme", sort=False):
         by_key, by_domain = (
             counts.groupby(by)[["texts", "at_1e2", "at_1e3"]].sum() for by in ("key", "domain")
         )
@@ -138,25 +142,19 @@ def false_positives() -> str:
     return table(records)
 
 
-def paper() -> str:
-    data, records = rows("paper"), []
-    twins = data.query("scheme == 'paper' and not marked").set_index("id")
-    for scheme, arm in [*data[data.marked].groupby("scheme", sort=False), ("unmarked", twins.reset_index())]:
-        record = {"Scheme": scheme, "Texts": len(arm), "Detected": cell(rate(arm.detected), ".1%")}
-        record |= {"Score (σ)": cell(mean(arm.score), ".1f"), "Nats a text": cell(mean(arm.kl), ".1f")}
-        record["Density"] = f"{arm.density.mean():.2f}"
-        if len(judged := arm.dropna(subset="nll").set_index("id")):
-            record["Perplexity"] = f"{np.exp(judged.nll.mean()):.1f}"
-            record["Rise, per step"] = cell(perplexity_rise(judged.nll_rise), ".1%")
-            record["Rise, plain"] = cell(perplexity_rise(judged.nll - twins.nll), ".1%")
-        records.append(record)
-    return table(records)
-
-
 def training() -> str:
     histories = {
         name: rows(f"training-{name}")
-        for name in ("light", "robust", "paper", "paper-as-written", "large", "remark", "paraphrasers")
+        for name in (
+            "light",
+            "robust",
+            "paper",
+            "paper-blind",
+            "paper-as-written",
+            "large",
+            "remark",
+            "paraphrasers",
+        )
     }
     return table(
         [

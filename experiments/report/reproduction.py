@@ -1,12 +1,9 @@
-"""The sections on the paper's own set-up, its ablations and its analysis of placements."""
+"""The sections on the paper's tasks and its analysis of placements, and on the runs with a blind detector."""
 
-import matplotlib.pyplot as plt
 import pandas as pd
 
-from experiments.arms import GUIDED, INNER, LAST
+from experiments.paper import POLICY
 from experiments.report.tables import cell, rows, table
-from experiments.store import ROOT
-from wmlib.display import plot_pairs, use_style
 from wmlib.evaluation.metrics import Estimate, mean, rate
 from wmlib.evaluation.placements import contrasts
 from wmlib.evaluation.summary import detection, means
@@ -15,11 +12,10 @@ TASKS = {"f1": "questions", "f1_with_source": "questions", "summary_rouge2": "ar
 TASKS |= {"accuracy": "reviews", "accuracy_with_source": "reviews"}
 
 
-def _arms(data: pd.DataFrame, **labels: str) -> list[dict[str, object]]:
+def _arms(data: pd.DataFrame) -> list[dict[str, object]]:
     found, costs = detection(data), means(data, ["score", "kl", "density", "nll_rise"])
     return [
         {
-            **labels,
             "Scheme": name,
             "Detected": cell(found.detected[name, "none"], ".0%"),
             "Score (σ)": cell(cost.score, ".1f"),
@@ -42,16 +38,6 @@ def large() -> str:
     return f"{table(_arms(rows('large')))}\n\n{table(attacked)}"
 
 
-def domains() -> str:
-    return table(
-        [
-            row
-            for name, data in rows("domains").groupby("domain", sort=False)
-            for row in _arms(data, Text=name)
-        ]
-    )
-
-
 def task_scores(scheme: str, column: str) -> tuple[pd.Series, pd.Series]:
     """A scheme's scores on one task, and those of the unmarked twins."""
     data = rows("tasks").query("scheme == @scheme and task == @TASKS[@column]").set_index("id")
@@ -59,7 +45,7 @@ def task_scores(scheme: str, column: str) -> tuple[pd.Series, pd.Series]:
 
 
 def tasks() -> str:
-    plain = {column: cell(mean(task_scores(INNER, column)[1]), ".3f") for column in TASKS}
+    plain = {column: cell(mean(task_scores(POLICY, column)[1]), ".3f") for column in TASKS}
     changes = [
         {"": f"{name}, less that"}
         | {c: cell(mean(pd.Series.sub(*task_scores(name, c))), "+.3f") for c in TASKS}
@@ -103,27 +89,12 @@ def placed(name: str, scheme: str) -> pd.DataFrame:
 
 
 def placements() -> str:
-    policies = {
-        "GPT-2 Large": placed("large", INNER),
-        "GPT-2 small": placed("domains", LAST),
-        "`guided`": placed("domains", GUIDED),
-    }
+    policies = {"`paper`": placed("paper", POLICY), "Entropy gate": placed("paper", "entropy gate")}
     return table(
         [
-            {"Policy": policy, "Ratio": contrast}
+            {"Placement": policy, "Ratio": contrast}
             | {name.capitalize(): cell(e, ".2f") for name, e in row.items()}
             for policy, data in policies.items()
             for contrast, row in contrasts(data).iterrows()
         ]
     )
-
-
-def large_figure() -> None:
-    use_style()
-    found, ax = means(rows("large"), ["score", "nll_rise"]), plt.subplots(figsize=(7, 3))[1]
-    ax.axvline(0.019, color="black", linestyle=":", linewidth=1, label="the paper's rise (published)")
-    plot_pairs(found.nll_rise, found.score, ax=ax)
-    ax.xaxis.set_major_formatter(lambda x, _: f"{x:.0%}")
-    ax.set(xlabel="rise in perplexity, under GPT-2 Medium", ylabel="detection score (σ)", ylim=(0, None))
-    ax.set(title="GPT-2 Large, 312 tokens of news")
-    plt.savefig(ROOT / "docs" / "large.png", metadata={"Software": None})
