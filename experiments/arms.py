@@ -4,11 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import wmlib
-from experiments.store import KEYS
+from experiments.store import CACHE, KEYS
+from experiments.traces import starter_traces
 from wmlib.evaluation.tuning import replayed_kl, solve
 from wmlib.placement.carriers import Tilt
 from wmlib.placement.hidden import Hidden
-from wmlib.placement.policy import Policy
+from wmlib.placement.policy import Policy, load_policy
+from wmlib.placement.recipes import GPT2_HIDDEN
 from wmlib.placement.replay import Traces
 from wmlib.placement.rules import Always, EveryKth
 
@@ -49,3 +51,9 @@ def arms(carrier: Hidden, policy: Policy, layer: int, traces: Traces, length: in
 def strengths(schemes: dict[str, wmlib.Scheme]) -> dict[str, str]:
     """What the baselines were tuned to."""
     return {name: repr(vars(schemes[name])["placement"]) for name in (FIFTH, GREEN)}
+
+
+def small_arms(length: int) -> dict[str, wmlib.Scheme]:
+    """For GPT-2 small, once `train_policy paper-blind` has run. Layer 7 of 12 is as deep as 20 of 36."""
+    policy = load_policy(CACHE / "paper-blind.safetensors")
+    return arms(Hidden.load(GPT2_HIDDEN), policy, 7, starter_traces(REPLAYED), length)

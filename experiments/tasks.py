@@ -1,4 +1,4 @@
-"""The paper's downstream tasks on GPT-2 small, with the `paper` preset and unmarked. About 10 minutes.
+"""The paper's downstream tasks on GPT-2 small, marked and unmarked. About 10 minutes.
 
 Each task's rows come from the Hub, unless a JSON Lines file is named. One of articles may have them as `prompt`
 and `text`, and their highlights as `summary`.
@@ -13,7 +13,7 @@ import pandas as pd
 
 import wmlib
 from experiments import store
-from experiments.arms import FPR
+from experiments.arms import FPR, small_arms
 from wmlib.corpora import read_text
 from wmlib.evaluation.downstream import QuestionAnswering, Sentiment, Summaries
 
@@ -42,7 +42,6 @@ if __name__ == "__main__":
     for name in TASKS:
         parser.add_argument(f"--{name}", metavar="FILE")
     args, lm, tables = parser.parse_args(), wmlib.load_model(), []
-    schemes = {"policy": wmlib.scheme("guided", store.KEYS[0], preset="paper")}
     for name, (kind, *_) in TASKS.items():
         task = kind(rows_of(name, vars(args)[name]))
         options = {
@@ -51,6 +50,6 @@ if __name__ == "__main__":
             "stop_at_eos": True,
             "new_tokens": task.new_tokens,
         }
-        rows = store.run(lm, schemes, task.prompts, metrics=[task], **options)
+        rows = store.run(lm, small_arms(task.new_tokens), task.prompts, metrics=[task], **options)
         tables.append(rows.assign(task=name, detected=rows.p_value <= FPR))
-    store.save(args, "tasks", pd.concat(tables), weights=store.PAPER_WEIGHTS, model=lm, **SETTINGS)
+    store.save(args, "tasks", pd.concat(tables), weights=("hidden-gpt2", "robust"), model=lm, **SETTINGS)

@@ -1,7 +1,7 @@
 """Train a shipped policy on replay, and store its learning curve. After a kill, it goes on from its checkpoint.
 
 On one core, `light` takes 2 minutes, `robust` 5 and `paper-blind` the hour that it is given. That one and
-`paper-as-written` are not shipped, so only their curves are kept. `train_paper` makes the `paper` preset.
+`paper-as-written` are not shipped, and go to the cache. `train_paper` makes the `paper` preset.
 """
 
 from dataclasses import replace
@@ -32,6 +32,6 @@ if __name__ == "__main__":
     checkpoint, validation = store.CACHE / f"{args.preset}.checkpoint", replace(task, source=held_out)
     history = train(policy, task, ppo, validation=validation, checkpoint=checkpoint, minutes=args.minutes)
     shipped = () if args.preset.startswith("paper") else (args.preset,)
-    if shipped:
-        save_policy(policy, recipes.WEIGHTS / f"{args.preset}.safetensors", iterations=len(history))
+    folder = recipes.WEIGHTS if shipped else store.CACHE
+    save_policy(policy, folder / f"{args.preset}.safetensors", iterations=len(history))
     store.save(args, f"training-{args.preset}", history, weights=shipped, task=task, ppo=ppo, seed=0)

@@ -17,8 +17,8 @@ SEEDS = [POLICY, *OTHER_SEEDS]
 RESAMPLES = 1000
 
 
-def texts(scheme: str = POLICY, attack: str = "none", name: str = "paper") -> pd.DataFrame:
-    return rows(name).query("scheme == @scheme and attack == @attack")
+def texts(scheme: str = POLICY, attack: str = "none") -> pd.DataFrame:
+    return rows("paper").query("scheme == @scheme and attack == @attack")
 
 
 def paper() -> str:
@@ -106,23 +106,6 @@ def baselines() -> str:
         for attack, when in {"none": "", EDITED: " after the edits"}.items()
     ]
     return f"{table(records)}\n\n{table(multiples)}"
-
-
-def domains() -> str:
-    records = []
-    for domain, some in rows("domains").groupby("domain", sort=False):
-        clean, edited = some[some.attack == "none"], some[some.attack == EDITED]
-        records.append(
-            {
-                "Text": domain,
-                "Found": cell(rate(clean.detected), ".0%"),
-                "Weighted z": cell(mean(clean.z_aware), ".1f"),
-                "Found, edited": cell(rate(edited.detected), ".0%"),
-                "Density": cell(mean(clean.density), ".2f"),
-                "Perplexity rise": cell(perplexity_rise(clean.nll_rise), "+.1%"),
-            }
-        )
-    return table(records)
 
 
 def aware_false_positives() -> str:

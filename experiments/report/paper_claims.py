@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from experiments.arms import FIFTH, GREEN, INNER, LAST
-from experiments.paper import ALPHA, EDITED, POLICY
+from experiments.paper import ALPHA, EDITED
 from experiments.report.aware import SEEDS, cost_against, texts
 from experiments.report.claims import LESS, MORE, NEAR, Line, judged, untestable, without_verdict
 from experiments.report.ratings import real
@@ -18,7 +18,7 @@ from wmlib.evaluation.placements import CONTRASTS, contrasts, ratio
 from wmlib.evaluation.summary import detection, means
 
 SMALL = "small, last layer"
-LARGE, ABLATED = "Large, layer 20", "small, last layer, 128 tokens, 3 seeds"
+LARGE, INSIDE, ABLATED = "Large, layer 20", "small, layer 7", "small, last layer, 128 tokens, 3 seeds"
 BASELINES = {FIFTH: "every 5th token", GREEN: "logit-based"}
 EQUAL = "Large, tuned towards the KL of the policy at the last layer"
 
@@ -114,8 +114,8 @@ def detecting() -> Iterator[Line]:
     for (scheme, name), claimed in zip(BASELINES.items(), (0.893, 0.937)):
         yield read_blind(f"Detected, {name}", claimed, _found(scheme), NEAR, EQUAL)
     for domain, claimed in {"dialogue": 0.969, "stories": 0.972}.items():
-        some = texts(name="domains").query("domain == @domain")
-        yield judged(f"Detected, {domain}", claimed, rate(some.detected), MORE, SMALL)
+        some = placed("domains", INNER).query("domain == @domain")
+        yield read_blind(f"Detected, {domain}", claimed, rate(some.detected), MORE, INSIDE)
 
 
 def ablating() -> Iterator[Line]:
@@ -154,14 +154,14 @@ def quality() -> Iterator[Line]:
             for column, how in {rouge: "against the twin", f"{rouge}_stepwise": "step by step"}.items():
                 better, label = MORE if scheme == INNER else NEAR, f"ROUGE-{rouge[-1]}, {name}"
                 yield read_blind(label, claimed, _cost(scheme, column), better, f"Large, {how}", ".2f")
-    others = texts(name="domains")
+    others = placed("domains", INNER)
     for name, claimed, domain in [
         ("short texts", 0.91, "dialogue"),
         ("long texts", 0.96, "stories"),
         ("fiction", 0.92, "stories"),
     ]:
         found = mean(others[others.domain == domain].rougeL_stepwise)
-        yield judged(f"ROUGE-L, {name}", claimed, found, MORE, f"{SMALL}, {domain}, step by step", ".2f")
+        yield read_blind(f"ROUGE-L, {name}", claimed, found, MORE, f"{INSIDE}, {domain}, step by step", ".2f")
     yield untestable("ROUGE-L, scientific articles", "0.95", "None of the paper's three data sets has any")
     spread = f"{placed('large', INNER).rougeL.std():.3f} between prompts"
     yield untestable(
@@ -197,8 +197,8 @@ def using() -> Iterator[Line]:
         ("Summaries, ROUGE-2", "summary_rouge2", 0.982, "0.412 against 0.420"),
         ("Sentiment, accuracy", "accuracy", 93.4 / 94.1, "93.4% against 94.1%, p = 0.17"),
     ]:
-        scores = pd.DataFrame(dict(zip("ab", task_scores(POLICY, column))))
-        yield judged(f"{name}: share kept", share, ratio(scores, "a", "b"), MORE, SMALL)
+        scores = pd.DataFrame(dict(zip("ab", task_scores(INNER, column))))
+        yield read_blind(f"{name}: share kept", share, ratio(scores, "a", "b"), MORE, INSIDE)
         reason = "GPT-2 small is too weak at it, marked or not"
         ours = "{:.3f} against {:.3f}".format(*scores.mean())
         yield untestable(name, both, reason, ours)

@@ -1,7 +1,8 @@
-"""The sections on the paper's tasks and its analysis of placements, and on the runs with a blind detector."""
+"""The sections on the paper's analysis of placements, and on the runs with a blind detector."""
 
 import pandas as pd
 
+from experiments.arms import INNER
 from experiments.paper import POLICY
 from experiments.report.tables import cell, rows, table
 from wmlib.evaluation.metrics import Estimate, mean, rate
@@ -12,10 +13,11 @@ TASKS = {"f1": "questions", "f1_with_source": "questions", "summary_rouge2": "ar
 TASKS |= {"accuracy": "reviews", "accuracy_with_source": "reviews"}
 
 
-def _arms(data: pd.DataFrame) -> list[dict[str, object]]:
+def _arms(data: pd.DataFrame, **labels: str) -> list[dict[str, object]]:
     found, costs = detection(data), means(data, ["score", "kl", "density", "nll_rise"])
     return [
         {
+            **labels,
             "Scheme": name,
             "Detected": cell(found.detected[name, "none"], ".0%"),
             "Score (σ)": cell(cost.score, ".1f"),
@@ -38,6 +40,16 @@ def large() -> str:
     return f"{table(_arms(rows('large')))}\n\n{table(attacked)}"
 
 
+def domains() -> str:
+    return table(
+        [
+            row
+            for name, data in rows("domains").groupby("domain", sort=False)
+            for row in _arms(data, Text=name)
+        ]
+    )
+
+
 def task_scores(scheme: str, column: str) -> tuple[pd.Series, pd.Series]:
     """A scheme's scores on one task, and those of the unmarked twins."""
     data = rows("tasks").query("scheme == @scheme and task == @TASKS[@column]").set_index("id")
@@ -45,7 +57,7 @@ def task_scores(scheme: str, column: str) -> tuple[pd.Series, pd.Series]:
 
 
 def tasks() -> str:
-    plain = {column: cell(mean(task_scores(POLICY, column)[1]), ".3f") for column in TASKS}
+    plain = {column: cell(mean(task_scores(INNER, column)[1]), ".3f") for column in TASKS}
     changes = [
         {"": f"{name}, less that"}
         | {c: cell(mean(pd.Series.sub(*task_scores(name, c))), "+.3f") for c in TASKS}
