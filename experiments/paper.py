@@ -29,9 +29,10 @@ from wmlib.placement.policy import load_policy
 ALPHA, BATCH = 0.01, 42
 POLICY, EDITED = "policy", f"delete {DELETED:.0%}"
 OTHER_SEEDS = {"policy, seed 1": 1, "policy, seed 2": 2}
-BASELINES = ["entropy gate", "constant", "supervised", "random", "every 5th"]
+BASELINES = ["entropy gate", "constant", "every 5th"]
+ON_REQUEST = ["supervised", "random"]  # baselines that --arms runs, and the stored table lacks
 BATCHES = {POLICY: 12} | dict.fromkeys([*OTHER_SEEDS, *BASELINES], 1)  # each batch has a key of its own
-JUDGED = dict.fromkeys(BASELINES[2:], 14)  # these cost so much that a few texts settle it; of the rest, all
+JUDGED = {"every 5th": 14}  # it costs so much that a few texts settle it; of other arms, the judge reads all
 SETTINGS = {
     "alpha": ALPHA,
     "judged": JUDGED,
@@ -119,7 +120,7 @@ def batch_rows(arm: str, corpus: Corpus, number: int, length: int, judged: int) 
 
 def main() -> None:
     parser = store.options(__doc__)
-    parser.add_argument("--arms", nargs="+", choices=BATCHES, metavar="ARM")
+    parser.add_argument("--arms", nargs="+", choices=[*BATCHES, *ON_REQUEST], metavar="ARM")
     parser.add_argument("--batches", nargs="+", type=int)
     parser.add_argument("--no-judge", action="store_true", help="leave the slowest step for later")
     args = parser.parse_args()
@@ -127,7 +128,7 @@ def main() -> None:
 
     tables = []
     for arm in args.arms or BATCHES:
-        for number in args.batches or range(BATCHES[arm]):
+        for number in args.batches or range(BATCHES.get(arm, 1)):
             if part := corpus[number * BATCH : (number + 1) * BATCH]:
                 rows = batch_rows(
                     arm, part, number, NEWS_LENGTH, judged=0 if args.no_judge else JUDGED.get(arm, BATCH)

@@ -11,6 +11,7 @@ import torch
 from scipy import stats
 
 import wmlib
+from experiments import baselines
 from wmlib.corpora import python_docs
 from wmlib.evaluation.attacks import delete_words
 from wmlib.evaluation.metrics import above_alpha
@@ -35,6 +36,7 @@ from wmlib.placement import (
     Traces,
     Weights,
     collect,
+    learn_classifier,
     learn_hidden,
     load_nudge,
     record,
@@ -288,3 +290,24 @@ def test_a_tuned_nudge_buys_more_score_for_its_cost_and_keeps_the_detector(tiny,
     assert repr(load_nudge(plain, tmp_path / "nudge")) == repr(tuned)
     with pytest.raises(ValueError, match="marks no step"):
         tune_nudge(plain, traces, Always(0))
+
+
+@pytest.mark.parametrize("rule", [baselines.Constant(), baselines.Fixed(5), baselines.Random()], ids=repr)
+def test_a_baseline_that_ignores_the_model_is_found_again_exactly(rule, flat_traces):
+    episode = Task(flat_traces, Tilt(), perplexity_change).play(rule, 8, seed=0)
+    rows = episode.replayed
+    text = Rereading(
+        flat_traces.tokens[rows], flat_traces.probs[rows], flat_traces.hidden[rows], episode.counted
+    )
+    assert episode.placed.any() and torch.equal(rule.weights(text)[:, 2:] > 0, episode.placed[:, 2:] > 0)
+
+
+def test_the_classifier_weighs_most_where_it_marked(traces):
+    task = Task(traces, Tilt(), perplexity_change, [48])
+    rule = baselines.Supervised(**vars(learn_classifier(Features(hidden=32), task, 0.5, 0.3, episodes=16)))
+    episode = task.play(rule, 8, seed=0)
+    rows = episode.replayed
+    weights = rule.weights(
+        Rereading(traces.tokens[rows], traces.probs[rows], traces.hidden[rows], episode.counted)
+    )
+    assert weights[episode.placed > 0].mean() > weights[episode.placed == 0].mean() + 0.3
