@@ -64,20 +64,20 @@ def cost_against(ours: list[str], rival: str, attack: str) -> Estimate:
     A gentle mark's cost grows as z squared, so that makes up for what is left of their difference in detection.
     The interval resamples prompts.
     """
-    columns = (
-        race().query("attack == @attack").pivot(index="id", columns="scheme", values=["nll_rise", "score"])
-    )
+    by_prompt = race().query("attack == @attack").pivot(index="id", columns="scheme")
+    prompts = len(by_prompt)
+    resamples = np.random.default_rng(0).integers(prompts, size=(RESAMPLES, prompts))
+    picks = np.vstack([np.arange(prompts), resamples])  # the sample itself comes first
 
-    def multiple(sample: pd.DataFrame) -> float:
-        prices = sample["nll_rise"].mean() / sample["score"].mean() ** 2
-        return float(prices[ours].mean() / prices[rival])
+    def price(arm: str) -> np.ndarray:
+        rise, z = (
+            np.nanmean(by_prompt[column, arm].to_numpy()[picks], 1) for column in ("nll_rise", "score")
+        )
+        return rise / z**2
 
-    rng = np.random.default_rng(0)
-    resampled = [
-        multiple(columns.iloc[picks]) for picks in rng.integers(len(columns), size=(RESAMPLES, len(columns)))
-    ]
+    found, *resampled = np.mean([price(arm) for arm in ours], 0) / price(rival)
     low, high = np.quantile(resampled, [0.025, 0.975])
-    return Estimate(multiple(columns), float(low), float(high), len(columns))
+    return Estimate(float(found), float(low), float(high), int(by_prompt["nll_rise", rival].count()))
 
 
 def baselines() -> str:

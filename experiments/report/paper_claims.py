@@ -56,7 +56,7 @@ def headline() -> Iterator[Line]:
     data = texts()
     yield judged("Detected at 1% false positives, news", 0.978, rate(data.detected), MORE, SMALL)
     yield judged("Rise in perplexity", 0.019, perplexity_rise(data.nll_rise), LESS, f"{SMALL}, per step")
-    yield judged("Density, which every 5th token matches", 0.2, mean(data.density), NEAR, SMALL)
+    yield judged("Density, which every 5th token matches", 0.2, mean(data.density), LESS, SMALL)
     by_key = rows("aware_false_positives").groupby("key")[["at_1e2", "texts"]].sum()
     flagged = mean(by_key.at_1e2 / by_key.texts)
     yield judged("False positives", 0.01, flagged, LESS, "small, human text, over keys", ".2%")
