@@ -1,8 +1,10 @@
 """The training loop, its steps and its checkpoints."""
 
 import math
+import shutil
 from dataclasses import replace
 from itertools import permutations
+from pathlib import Path
 
 import pytest
 import torch
@@ -276,3 +278,16 @@ def test_a_policy_is_refused_by_a_preset_with_another_carrier(task, tmp_path):
     for preset, other in permutations(["robust", "light", "paper"], 2):
         with pytest.raises(ValueError, match="was trained for"):
             wmlib.scheme("guided", "k", preset=preset, policy=WEIGHTS / f"{other}.safetensors")
+
+
+def test_a_checkpoint_of_format_1_is_taken_up(flat_traces, tmp_path):
+    stored = shutil.copy(Path(__file__).parent / "stored" / "run.checkpoint", tmp_path)
+    task = Task(flat_traces, Tilt(), DetectionReward(), [16])
+
+    def resume(**settings):
+        policy = FeedForwardPolicy(Features(paper=False, feedback=True, **settings), width=4)
+        return train(policy, task, PPO(iterations=2, episodes=8), checkpoint=stored, minutes=0)
+
+    assert len(resume()) == 2
+    with pytest.raises(ValueError, match="features"):
+        resume(hidden_scale=0.5)

@@ -5,7 +5,7 @@ The shipped policies were trained on them, and on the features' order.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
@@ -39,7 +39,13 @@ class Features:
     paper: bool = True  # position, placement history and confidence
     feedback: bool = False  # the running detection score, the tokens left and the goal
     window: int | None = None  # also feed back on excerpts of this many tokens
-    hidden_scale: float = 1.0  # below 1, keeps the hidden state's hundreds of numbers from drowning the rest
+    # Below 1, this keeps the hidden state's hundreds of numbers from drowning the rest.
+    hidden_scale: float = field(default=1.0, repr=False)
+
+    def __repr__(self) -> str:
+        # A checkpoint knows its features by this string, and format 1 names no scale of 1.
+        shown = {name: value for name, value in vars(self).items() if (name, value) != ("hidden_scale", 1)}
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
 
     @property
     def size(self) -> int:

@@ -63,6 +63,8 @@ class AwareWatermark(Watermark):
         blind_share: float = BLIND_SHARE,
         **options: Any,
     ) -> None:
+        if "detector" in options:
+            raise TypeError("an AwareWatermark has a detector of its own: give it your weights as weigh")
         options.setdefault("tokenizer", model.tokenizer if isinstance(model, LanguageModel) else model)
         super().__init__(key, carrier, placement, **options)
         check_number("blind_share", blind_share, 0, 1)
