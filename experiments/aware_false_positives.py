@@ -23,12 +23,13 @@ if __name__ == "__main__":
     args = parser.parse_args()
     human = human_texts(args.files).groupby("domain").head(SETTINGS["texts_a_domain"])
     mark: Any = wmlib.scheme("guided", store.KEYS[0], preset="paper")
+    mark.detect("A first text, so that every key shares what the detector works out once.")
     keyed = [mark.with_key(f"null key {key}") for key in range(SETTINGS["keys"])]
 
     tables = []
     for domain, tokens in zip(human.domain, mark.encode(list(human.text))):
-        weights = mark.weights(tokens, mark.scores(tokens)[1])
-        p = np.array([each.test_both(*each.scores(tokens), weights)[0] for each in keyed])
+        expected = mark.expectation(tokens)
+        p = np.array([each.reading(tokens, expected).whole.p_value for each in keyed])
         flags = {"texts": 1, "at_1e2": p <= 0.01, "at_1e3": p <= 0.001}
         tables.append(pd.DataFrame({"domain": domain, "key": range(len(keyed)), **flags}))
     counts = pd.concat(tables).groupby(["key", "domain"]).sum().reset_index().assign(scheme="paper")

@@ -22,7 +22,8 @@ from wmlib.placement.hidden import Hidden
 from wmlib.placement.mdp import Placement, State
 from wmlib.placement.nudge import load_nudge, save_nudge, tune_nudge
 from wmlib.placement.policy import Policy
-from wmlib.placement.rereading import Rereading, Weigher
+from wmlib.placement.replay import Traces
+from wmlib.placement.rereading import EditedCopies, Rereading, Weigher
 from wmlib.placement.reward import perplexity_change
 from wmlib.placement.rules import Always, EntropyGate, EveryKth
 from wmlib.placement.supervised import Classifier, learn_classifier
@@ -45,22 +46,17 @@ class Rule(Protocol):
     def weights(self, text: Rereading) -> Tensor: ...
 
 
-def room(text: Rereading) -> Tensor:
-    """1 - sum p^2, to which a gentle push's gain is proportional. A rule that ignores the model is weighed so."""
-    return 1 - text.probs.square().sum(-1)
-
-
 @dataclass(frozen=True)
 class Constant(Always):
     def weights(self, text: Rereading) -> Tensor:
-        return room(text)
+        return torch.ones_like(text.chances)
 
 
 @dataclass(frozen=True)
 class Fixed(EveryKth):
     def weights(self, text: Rereading) -> Tensor:
         positions = torch.arange(1, text.tokens.shape[1] + 1)
-        return room(text) * (positions % self.k == 0)
+        return (positions % self.k == 0).float().expand_as(text.chances)
 
 
 @dataclass(frozen=True)
@@ -77,7 +73,7 @@ class Random:
 
     def weights(self, text: Rereading) -> Tensor:
         contexts = F.pad(text.tokens, (2, -1)).unfold(1, 2, 1)  # (B, T, 2)
-        return room(text) * self._heads(contexts)
+        return self._heads(contexts).float()
 
 
 @dataclass(frozen=True)
@@ -101,24 +97,39 @@ class Arm(NamedTuple):
     about: str
 
 
-def replayed(carrier: Hidden, placement: Placement, weigh: Weigher) -> np.ndarray:
-    """On the held-out replay: the mean z of untouched text, that of edited text, and the rise in surprise."""
-    traces, copies = paper_replays()[1]
-    with seeded(0):
-        episode = Task(traces, carrier, perplexity_change, [NEWS_LENGTH]).play(placement, EPISODES)
-        readers = [AfterEdits(read, weigh) for read in (edited_copies(traces, 0), copies)]
-        z = [float(reader(episode).z(episode.scores)[0].mean()) for reader in readers]
-    return np.array([*z, float(perplexity_change(episode).mean())])
+def on_replay(rule: Rule) -> Weigher:
+    """A replay adds up plain scores, where the detector discounts the steps that had no rival. A rule that ignores
+    the model would suffer for that, so there it is weighed by 1 - sum p^2, which does much the same."""
+    if isinstance(rule, Constant | Fixed | Random):
+        return lambda text: rule.weights(text) * (1 - text.probs.square().sum(-1))
+    return rule.weights
 
 
-def matched(rule: Any, carrier: Hidden, target: np.ndarray) -> tuple[float, float]:
-    """The least strength at which a rule reaches either of the `target` z's, or else 1, and what it costs."""
-    rules = [replace(rule, strength=float(strength)) for strength in STRENGTHS]
-    untouched, edited, rises = np.transpose([replayed(carrier, each, each.weights) for each in rules])
-    curves = np.maximum.accumulate([untouched, edited], axis=1)  # noise must not make them fall
-    needed = [np.interp(z, curve, STRENGTHS) for z, curve in zip(target, curves)]
-    strength = round(float(min(needed)), 2)
-    return strength, float(np.interp(strength**2, STRENGTHS**2, rises))  # cost is nearly linear in the square
+@dataclass(frozen=True)
+class Bench:
+    """A replay on which placements are set against each other."""
+
+    traces: Traces
+    forms: list[EditedCopies]  # in which a detector meets its texts, such as untouched and edited
+
+    def replayed(self, carrier: Hidden, placement: Placement, weigh: Weigher) -> np.ndarray:
+        """The mean z in each form, and then the rise in surprise."""
+        with seeded(0):
+            episode = Task(self.traces, carrier, perplexity_change, [NEWS_LENGTH]).play(placement, EPISODES)
+            readers = [AfterEdits(form, weigh) for form in self.forms]
+            z = [float(reader(episode).z(episode.scores)[0].mean()) for reader in readers]
+        return np.array([*z, float(perplexity_change(episode).mean())])
+
+    def matched(self, rule: Any, carrier: Hidden, target: np.ndarray) -> tuple[float, float]:
+        """The least strength at which a rule reaches any of the `target` z's, or else 1, and what it costs."""
+        rules = [replace(rule, strength=float(strength)) for strength in STRENGTHS]
+        *scores, rises = np.transpose([self.replayed(carrier, each, on_replay(each)) for each in rules])
+        curves = np.maximum.accumulate(scores, axis=1)  # noise must not make them fall
+        needed = [np.interp(z, curve, STRENGTHS) for z, curve in zip(target, curves)]
+        strength = round(float(min(needed)), 2)
+        return strength, float(
+            np.interp(strength**2, STRENGTHS**2, rises)
+        )  # cost is nearly linear in the square
 
 
 def variants(name: str, policy: Policy) -> list[Rule]:
@@ -150,14 +161,16 @@ def own_nudge(rule: Any, label: str) -> Hidden:
 def tuned(name: str, policy: Policy) -> Arm:
     """The cheapest form of a baseline that is found as well as the `policy`."""
     shared = recipes.paper_carrier()
-    target = replayed(shared, policy.likeliest, policy.weights)[:2]
+    traces, edited = paper_replays()[1]
+    bench = Bench(traces, [edited_copies(traces, 0), edited])
+    target = bench.replayed(shared, policy.likeliest, policy.weights)[:2]
     tried = []
     for rule in variants(name, policy):
         label = f"{name} at {rule.nats} nats" if isinstance(rule, EntropyGate) else name
-        strength, cost = matched(rule, shared, target)
+        strength, cost = bench.matched(rule, shared, target)
         tried.append((cost, replace(rule, strength=strength), shared, f"{label}, with the policy's nudge"))
         own = own_nudge(replace(rule, strength=round(NUDGE_AT * strength, 2)), label)
-        strength, cost = matched(rule, own, target)
+        strength, cost = bench.matched(rule, own, target)
         tried.append((cost, replace(rule, strength=strength), own, f"{label}, with its own nudge"))
     _, rule, carrier, about = min(tried, key=lambda one: one[0])
     return Arm(carrier, rule, rule.weights, f"{about}, at strength {rule.strength}")

@@ -26,7 +26,8 @@ from wmlib.evaluation.quality import StepwiseOverlap, overlap
 from wmlib.evaluation.rewriting import back_translate, synonyms
 from wmlib.models.causal import LanguageModel
 from wmlib.placement import recipes
-from wmlib.placement.hidden import Hidden, learn_hidden
+from wmlib.placement.fitting import learn_hidden
+from wmlib.placement.hidden import Hidden
 from wmlib.placement.policy import Policy
 from wmlib.placement.ppo import PAPER_PPO, PPO
 from wmlib.placement.replay import Live, Traces

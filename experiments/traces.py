@@ -7,6 +7,7 @@ from typing import NamedTuple
 import wmlib
 from experiments.store import CACHE, digest
 from wmlib.evaluation.attacks import delete_words
+from wmlib.models.causal import shared_model
 from wmlib.models.tokenizer import GPT2
 from wmlib.placement.replay import Traces, record
 from wmlib.placement.rereading import EditedCopies
@@ -31,7 +32,7 @@ def starter_traces(texts: int, model: str = GPT2, length: int | None = None) -> 
     length = length or LENGTH
     path = CACHE / f"traces-{Path(model).name}-{texts}-{length}.safetensors"
     if not path.exists():
-        record(wmlib.load_model(model), starter_prompts()[:texts], length, hidden=True).save(path)
+        record(shared_model(model), starter_prompts()[:texts], length, hidden=True).save(path)
     return Traces.load(path)
 
 
@@ -41,11 +42,11 @@ def training_traces(model: str = GPT2) -> tuple[Traces, Traces]:
     return traces[:TRAINING], traces[TRAINING:]
 
 
-def edited_copies(traces: Traces, deleted: float) -> EditedCopies:
-    """GPT-2 small's rereading of each trace, once a share of its words has been deleted."""
+def edited_copies(traces: Traces, deleted: float, model: str = GPT2) -> EditedCopies:
+    """A model's rereading of each of its traces, once a share of its words has been deleted."""
     path = CACHE / f"copies-{digest(traces, deleted)}.safetensors"
     if not path.exists():
-        EditedCopies.of(wmlib.load_model(), traces, partial(delete_words, rate=deleted, seed=1)).save(path)
+        EditedCopies.of(shared_model(model), traces, partial(delete_words, rate=deleted, seed=1)).save(path)
     return EditedCopies.load(path)
 
 

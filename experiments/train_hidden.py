@@ -9,7 +9,7 @@ import argparse
 import wmlib
 from experiments.traces import training_traces
 from wmlib.models.tokenizer import GPT2
-from wmlib.placement.hidden import learn_hidden
+from wmlib.placement.fitting import learn_hidden
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

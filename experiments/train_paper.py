@@ -7,7 +7,7 @@ cores, run different --seeds side by side, and then once more with none, which s
 import pandas as pd
 
 from experiments import store
-from experiments.traces import NEWS_LENGTH, paper_replays
+from experiments.traces import NEWS_LENGTH, Replay, paper_replays
 from wmlib.placement import recipes
 from wmlib.placement.hidden import Hidden
 from wmlib.placement.nudge import save_nudge, tune_nudge
@@ -23,12 +23,15 @@ SETTINGS = {
 }
 
 
-def trained(seed: int) -> tuple[Policy, pd.DataFrame]:
-    """One seed's policy, and its learning curve."""
-    replay, _ = paper_replays()
+def trained(
+    seed: int, replay: Replay | None = None, carrier: Hidden | None = None
+) -> tuple[Policy, pd.DataFrame]:
+    """One seed's policy, and its learning curve. The `replay` and `carrier` are GPT-2 small's unless given."""
+    others = [] if replay is None else [replay, carrier]
+    replay = replay or paper_replays()[0]
     with seeded(seed):
-        policy, task, ppo = recipes.paper(replay.traces, length=NEWS_LENGTH, copies=replay.copies)
-    checkpoint = store.CACHE / f"paper-{store.digest(seed, SETTINGS)}.checkpoint"
+        policy, task, ppo = recipes.paper(replay.traces, carrier, NEWS_LENGTH, replay.copies)
+    checkpoint = store.CACHE / f"paper-{store.digest(seed, SETTINGS, *others)}.checkpoint"
     history = train(policy, task, ppo, seed=seed, checkpoint=checkpoint)
     return policy.eval(), history.assign(seed=seed)
 

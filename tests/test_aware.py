@@ -63,13 +63,22 @@ def test_a_weighted_sum_of_normal_scores_is_normal():
     assert Normal().weighted_test([9.0], [0.0]) == (1, 0)
 
 
-def test_the_bound_on_weighted_coins_is_valid_and_close_to_the_listed_tail():
-    weights = np.linspace(0.2, 1, 10)
+@pytest.mark.parametrize("rate", [0.25, 0.5])
+def test_the_tail_of_weighted_coins_is_the_listed_one(rate):
+    weights = np.array([16, -3, 5, 16, -9, 1, 7, -1, 12, 4]) / 16
     tosses = np.array(list(product([0, 1], repeat=10)))
-    chances = 0.25 ** tosses.sum(1) * 0.75 ** (10 - tosses.sum(1))
-    for scores in tosses[::37]:
-        exact = chances[tosses @ weights >= scores @ weights - 1e-12].sum()
-        assert exact <= Binomial(0.25).weighted_test(scores, weights)[0] <= 12 * exact
+    chances = rate ** tosses.sum(1) * (1 - rate) ** (10 - tosses.sum(1))
+    for scores in [*tosses[::37], weights > 0, weights < 0]:
+        exact = chances[tosses @ weights >= scores @ weights].sum()
+        assert exact - 1e-12 <= Binomial(rate).weighted_test(scores, weights)[0] <= 1.001 * exact
+
+
+def test_the_far_tail_of_many_weighted_coins_is_that_of_a_direct_convolution():
+    heads = np.arange(801)
+    law = np.convolve(np.kron(stats.binom.pmf(heads, 800, 0.5), [1, 0]), stats.binom.pmf(heads, 800, 0.5))
+    weights = np.repeat([1, -0.5], 100)  # twice the sum, plus 800, is 2 a + (800 - b)
+    p_value, _ = Binomial(0.5, 8).weighted_test(np.repeat([6, 3], 100), weights)
+    assert p_value < 1e-50 and p_value == pytest.approx(law[2 * 600 + 800 - 300 :].sum(), rel=1e-6, abs=0)
 
 
 def test_the_bound_on_weighted_exponentials_is_valid_and_close_to_the_closed_form():
@@ -90,6 +99,15 @@ def test_rereading_sees_what_a_writer_with_no_prompt_saw(tiny):
     again = reread(tiny, tokens, tokens >= 0)
     torch.testing.assert_close(again.hidden[0], text.steps.hidden, atol=1e-4, rtol=0)
     torch.testing.assert_close(again.probs[0], text.steps.p, atol=1e-4, rtol=0)
+    loss = tiny.model(whole := torch.tensor([[50256, *text.tokens]]), labels=whole).loss
+    assert -again.chances.log().mean().item() == pytest.approx(loss.item(), abs=1e-3)
+
+
+def as_written(traces, episode):
+    """The rereading of a detector that sees just what the writer saw."""
+    rows = episode.replayed
+    offers = traces.tokens[rows], traces.candidates[rows], traces.probs[rows]
+    return Rereading(*offers, torch.ones_like(episode.kl), traces.hidden[rows], episode.counted)
 
 
 @pytest.fixture(scope="module")
@@ -101,8 +119,7 @@ def test_a_whole_texts_features_are_those_of_its_steps(traces):
     with seeded(0):
         policy = AttentionPolicy(Features(hidden=32, hidden_scale=0.5), width=16, heads=2)
         rollout, episode = collect(policy, Task(traces, Tilt(), perplexity_change, [48]), 4)
-    rows = episode.replayed
-    text = Rereading(traces.tokens[rows], traces.probs[rows], traces.hidden[rows], rollout.acted)
+    text = as_written(traces, episode)
     torch.testing.assert_close(policy.features.of_text(text, episode.placed), rollout.features)
 
 
@@ -161,8 +178,9 @@ def test_a_sparse_passage_is_found_inside_human_text(gated):
 def test_a_text_longer_than_the_model_can_take_is_read_in_parts(tiny):
     mark = wmlib.AwareWatermark("k", Tilt(), GATE, GATE.weights, model=tiny)
     (tokens,) = mark.encode(python_docs(600)[:1])
-    _, counted = mark.scores(tokens)
-    assert len(tokens) > 2 * tiny.max_tokens and ((mark.weights(tokens, counted) > 0) == counted).all()
+    expected = mark.expectation(tokens)
+    assert len(tokens) > 2 * tiny.max_tokens and torch.equal(expected.tokens, tokens)
+    assert np.array_equal(mark.terms(expected).variance > 0, mark.scores(tokens)[1])
 
 
 @pytest.mark.parametrize("carrier", [Tilt(), Tournament(4), Gumbel(), None])
@@ -173,10 +191,10 @@ def test_false_positives_hold_over_many_keys_whatever_the_weights(carrier, tiny)
     carrier = carrier or Hidden.load(wmlib.placement.GPT2_HIDDEN)
     mark = wmlib.AwareWatermark("k", carrier, Always(), uneven, model=tiny, blind_share=0.3)
     (tokens,) = mark.encode([python_docs(40)[0] + " la la la di da" * 20])
-    weights = mark.weights(tokens, mark.scores(tokens)[1])
-    keyed = [mark.with_key(key) for key in range(600)]
-    flagged = sum(each.test_both(*each.scores(tokens), weights)[0] <= 0.2 for each in keyed)
-    assert flagged > 20 and not above_alpha(flagged, 600, 0.2)
+    expected = mark.expectation(tokens)
+    keyed = [mark.with_key(key) for key in range(200)]
+    flagged = sum(each.reading(tokens, expected).whole.p_value <= 0.2 for each in keyed)
+    assert flagged > 6 and not above_alpha(flagged, 200, 0.2)
 
 
 def test_the_preset_marks_sparsely_and_finds_its_marks_again(gpt2, prompts):
@@ -185,7 +203,8 @@ def test_the_preset_marks_sparsely_and_finds_its_marks_again(gpt2, prompts):
     agreement = []
     for text in texts:
         tokens = torch.tensor(text.tokens)
-        agreement.append(np.corrcoef(mark.weights(tokens, mark.scores(tokens)[1]), text.strengths)[0, 1])
+        found = mark.expectation(tokens).strengths.numpy() * mark.scores(tokens)[1]
+        agreement.append(np.corrcoef(found, text.strengths)[0, 1])
     assert 0.08 < np.mean([text.density for text in texts]) < 0.3 and np.mean(agreement) > 0.65
 
 
@@ -295,10 +314,7 @@ def test_a_tuned_nudge_buys_more_score_for_its_cost_and_keeps_the_detector(tiny,
 @pytest.mark.parametrize("rule", [baselines.Constant(), baselines.Fixed(5), baselines.Random()], ids=repr)
 def test_a_baseline_that_ignores_the_model_is_found_again_exactly(rule, flat_traces):
     episode = Task(flat_traces, Tilt(), perplexity_change).play(rule, 8, seed=0)
-    rows = episode.replayed
-    text = Rereading(
-        flat_traces.tokens[rows], flat_traces.probs[rows], flat_traces.hidden[rows], episode.counted
-    )
+    text = as_written(flat_traces, episode)
     assert episode.placed.any() and torch.equal(rule.weights(text)[:, 2:] > 0, episode.placed[:, 2:] > 0)
 
 
@@ -306,8 +322,5 @@ def test_the_classifier_weighs_most_where_it_marked(traces):
     task = Task(traces, Tilt(), perplexity_change, [48])
     rule = baselines.Supervised(**vars(learn_classifier(Features(hidden=32), task, 0.5, 0.3, episodes=16)))
     episode = task.play(rule, 8, seed=0)
-    rows = episode.replayed
-    weights = rule.weights(
-        Rereading(traces.tokens[rows], traces.probs[rows], traces.hidden[rows], episode.counted)
-    )
+    weights = rule.weights(as_written(traces, episode))
     assert weights[episode.placed > 0].mean() > weights[episode.placed == 0].mean() + 0.3

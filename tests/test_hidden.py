@@ -5,7 +5,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import wmlib
-from wmlib.placement.hidden import FULL_KL, Hidden, learn_hidden, score_gradients
+from wmlib.placement.fitting import FULL_KL, learn_hidden, learn_layer, score_gradients
+from wmlib.placement.hidden import Hidden
 from wmlib.placement.replay import Live, record
 from wmlib.placement.rules import Always
 from wmlib.placement.training import Task
@@ -65,6 +66,30 @@ def test_a_learned_nudge_marks_at_any_layer_and_a_random_one_does_not(lm, tmp_pa
 
     gentle = Task(Live(lm, ["Hello"]), last, None, [34]).play(Always(0.1), 16, seed=0)
     assert gentle.kl[gentle.counted].mean() == pytest.approx(FULL_KL * 0.1**2, rel=0.25)
+
+
+def test_a_nudge_moves_only_its_own_rows_and_each_as_it_would_alone(lm):
+    prompts = [[5, 6, 7, 8], [9, 10], [11, 12, 13]]
+    nudge = torch.randn(3, 32, generator=torch.Generator().manual_seed(0)) * torch.tensor([[0.0], [1], [1]])
+    shifts = LiveWriter(lm, prompts, torch.arange(3), Sampling(4)).logit_shift(nudge, 1)
+    alone = LiveWriter(lm, prompts[1:2], torch.arange(1), Sampling(4)).logit_shift(nudge[1:2], 1)
+    assert not shifts[0].any() and torch.allclose(shifts[1], alone[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("back", [0, 1])
+def test_a_carrier_that_is_fitted_to_a_layer_marks_there_and_serves_no_other(lm, back):
+    layer = len(lm.blocks) - back
+    fitted = learn_layer(lm, record(lm, [""] * 16, 64, hidden=True), layer, share=0.5)
+
+    def play(carrier, strength):
+        episode = Task(Live(lm, ["Hello"]), carrier, None, [34]).play(Always(strength), 16, seed=0)
+        return episode.scores[episode.counted].mean(), episode.kl[episode.counted].mean()
+
+    assert play(fitted, 0.5)[0] > 0.3
+    assert abs(play(replace(fitted, codes=fitted.codes.roll(1, 1)), 0.5)[0]) < 0.2
+    assert play(fitted, 0.1)[1] == pytest.approx(FULL_KL * 0.1**2, rel=0.4)
+    with pytest.raises(ValueError, match=rf"other layers: choose from \[{layer}\]"):
+        replace(fitted, layer=layer - 1 or None)
 
 
 def test_replay_nudges_the_last_layer_as_the_model_does(tiny):

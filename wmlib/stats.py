@@ -16,6 +16,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
+lazy from scipy import fft
 
 __all__ = [
     "Binomial",
@@ -31,6 +32,9 @@ __all__ = [
 SMALLEST_P = 1e-300  # reported in place of an underflow, so that log p is always finite
 HALVINGS = 50  # in a bisection, enough to come near a float64's precision
 SLOPES = np.geomspace(1e-3, 10, 80)  # that Chernoff's bound tries, for scores of variance 1
+WEIGHT_STEPS = 16  # a weight on coins is rounded to a multiple of the largest over this
+SPREADS = 12  # standard deviations of a weighted count whose chances are worked out
+ROUNDING_ERROR = 1e-12  # more than a Fourier transform can lose from a probability
 
 
 class Null(ABC):
@@ -88,7 +92,7 @@ class Null(ABC):
         return excess / spread
 
     def log_mgf(self, slope: NDArray) -> NDArray:
-        """ln E exp(slope * g) for one score g, which may be infinite, at each `slope` of 0 or more."""
+        """ln E exp(slope * g) for one score g, which may be infinite, at each `slope`."""
         raise NotImplementedError(f"to weigh its scores unequally, give {type(self).__name__} a log_mgf")
 
     def weighted_test(self, scores: ArrayLike, weights: ArrayLike) -> tuple[float, float]:
@@ -96,29 +100,33 @@ class Null(ABC):
 
         Args:
             scores: g (T,), of which those with any weight must be independent in unmarked text.
-            weights: w (T,), none negative. They must have been chosen without seeing the scores.
+            weights: w (T,), of either sign. They must have been chosen without seeing the scores.
 
         >>> Binomial(0.5).weighted_test([1, 1, 0, 1, 1], [2, 2, 0, 2, 2])  # four heads in four tosses
         (0.0625, 2.0)
         """
         weights = np.asarray(weights, dtype=np.float64)
-        scores = np.asarray(scores, dtype=np.float64)[weights > 0]
+        scores = np.asarray(scores, dtype=np.float64)[weights != 0]
         if not len(scores):
             return 1.0, 0.0
-        weights = weights[weights > 0] / weights.max()  # their scale changes nothing
-        total = weights @ scores
-        z = float((total - self.mean * weights.sum()) / (self.std * np.linalg.norm(weights)))
+        weights = weights[weights != 0] / np.abs(weights).max()  # their scale changes nothing
+        z = float(weights @ (scores - self.mean) / (self.std * np.linalg.norm(weights)))
         if (weights == 1).all():
-            return float(self.p_value(total, len(weights))), z
-        return float(np.clip(self._weighted_tail(total, weights), SMALLEST_P, 1)), z
+            return float(self.p_value(scores.sum(), len(weights))), z
+        return float(np.clip(self._weighted_tail(scores, weights), SMALLEST_P, 1)), z
 
-    def _weighted_tail(self, total: float, weights: NDArray) -> float:
-        """Chernoff's bound on P(sum w g >= total). It holds at every slope s, so the best of a grid is valid.
+    def _weighted_tail(self, scores: NDArray, weights: NDArray) -> float:
+        """P(sum w g >= what these scores make), or a bound on it. The largest weight has size 1."""
+        ones = np.ones(len(weights))
+        log_bounds = [self._log_chernoff(s, weights @ scores, weights, ones) for s in SLOPES / self.std]
+        return math.exp(min(0, *log_bounds))
 
-        P <= E exp(s sum w g) / exp(s total) = exp(sum log_mgf(s w) - s total)
+    def _log_chernoff(self, slope: float, total: float, weights: NDArray, counts: NDArray) -> float:
+        """ln of Chernoff's bound, if `counts` scores have each weight. It holds at any slope s above 0.
+
+        P(sum w g >= total) <= E exp(s sum w g) / exp(s total) = exp(sum log_mgf(s w) - s total)
         """
-        slopes = SLOPES / self.std
-        return math.exp(min(0, *(self.log_mgf(s * weights).sum() - s * total for s in slopes)))
+        return counts @ self.log_mgf(slope * weights) - slope * total
 
     def threshold(self, n: ArrayLike, alpha: float) -> NDArray:
         """The least total of `n` scores whose p-value is at most `alpha`, found by bisection.
@@ -172,6 +180,34 @@ class Binomial(Null):
     def log_mgf(self, slope: NDArray) -> NDArray:
         return self.trials * np.logaddexp(math.log1p(-self.rate), math.log(self.rate) + slope)
 
+    def _weighted_tail(self, scores: NDArray, weights: NDArray) -> float:
+        """Exact, for the weights rounded to whole steps. Chernoff's bound alone would be ten times too high.
+
+        Bias each coin by exp(s w), so that the total seen becomes a typical one. Then
+
+            P(sum >= total) = Chernoff's bound * sum_k P_biased(sum = total + k) exp(-s k), over k >= 0
+
+        The biased law is a convolution of coins, and so a product of their Fourier transforms.
+        """
+        steps = np.rint(weights * WEIGHT_STEPS)
+        total = round(steps @ scores)
+        sizes, counts = np.unique(steps[steps != 0], return_counts=True)
+        coins = counts * self.trials  # of each size
+        spread = math.sqrt(coins @ sizes**2) / 2  # the most that the sum's standard deviation can be
+        slopes = np.maximum(SLOPES / WEIGHT_STEPS, 1 / spread)  # steep enough that far sums weigh nothing
+        log_bound, slope = min((self._log_chernoff(s, total, sizes, counts), s) for s in slopes)
+
+        biased_rates = special.expit(special.logit(self.rate) + slope * sizes)
+        # The transform wraps sums around at this length, which can only add to the tail.
+        length = fft.next_fast_len(math.ceil(SPREADS * spread), real=True)
+        angles = 2 * np.pi * fft.rfftfreq(length)
+        transform = np.ones(len(angles), complex)
+        for size, rate, count in zip(sizes, biased_rates, coins):
+            transform *= (1 - rate + rate * np.exp(-1j * angles * size)) ** count
+        chances = np.roll(fft.irfft(transform, length), -total)  # of total, total + 1, ...
+        share = chances @ np.exp(-slope * np.arange(length)) + ROUNDING_ERROR
+        return math.exp(min(log_bound + math.log(share), 0))
+
     def threshold(self, n: ArrayLike, alpha: float) -> NDArray:
         # The tail drops just past each whole number, so bisection ends at the last that is not significant.
         last_insignificant = np.floor(super().threshold(n, alpha) + 0.5)
@@ -188,8 +224,8 @@ class Normal(Null):
     def tail(self, total: NDArray, n: NDArray) -> NDArray:
         return special.ndtr(-total / np.sqrt(n))  # Phi(-z), which stays exact where 1 - Phi(z) rounds to 0
 
-    def _weighted_tail(self, total: float, weights: NDArray) -> float:
-        return float(self.tail(np.asarray(total), weights @ weights))  # exact: the variance is sum w^2
+    def _weighted_tail(self, scores: NDArray, weights: NDArray) -> float:
+        return float(self.tail(weights @ scores, weights @ weights))  # exact: the variance is sum w^2
 
 
 @dataclass(frozen=True)

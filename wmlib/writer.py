@@ -21,7 +21,16 @@ from wmlib._plumbing.checks import check_count
 from wmlib.keys import mix, uniforms
 from wmlib.results import Steps
 
-__all__ = ["Writer", "kl_divergence", "project", "random_seeds", "seed_or_fresh", "seeded"]
+__all__ = [
+    "Writer",
+    "entropy",
+    "kl_divergence",
+    "project",
+    "random_seeds",
+    "seed_or_fresh",
+    "seeded",
+    "surprise_rise",
+]
 
 LARGEST_SEED = 2**63 - 1  # the most that an int64 holds
 TINY_PROBABILITY = 1e-38  # about the smallest normal float32
@@ -46,9 +55,7 @@ class Writer(ABC):
     probs: Tensor  # (B, K) after temperature and truncation; may hold zeros
     hidden: Tensor  # (B, D) the model's last hidden state
 
-    replayed: Tensor | None = (
-        None  # (B,) if the offers are recorded ones, the recording that each row follows
-    )
+    replayed: Tensor | None = None  # (B,) in a replay, the recording that each row follows
 
     def __init__(self, seeds: Tensor, length: int, end_tokens: list[int], keep_steps: bool) -> None:
         rows = len(seeds)
@@ -197,6 +204,21 @@ def kl_divergence(q: Tensor, p: Tensor) -> Tensor:
     ratio = q / p.clamp_min(TINY_PROBABILITY)  # truncation leaves zeros in both, and 0 / 0 is NaN
     terms = torch.xlogy(q, ratio)  # q ln(ratio), or 0 where q is 0
     return terms.sum(-1).clamp_min(0)  # rounding may leave it just below 0
+
+
+def entropy(p: Tensor) -> Tensor:
+    """-sum p ln p (...), in nats, of distributions `p` (..., K)."""
+    return torch.special.entr(p).sum(-1)
+
+
+def surprise_rise(q: Tensor, p: Tensor) -> Tensor:
+    """E_q[-ln p] - E_p[-ln p] (...): what sampling from q adds to a token's surprise, and so to ln perplexity.
+
+    Args:
+        q: The distribution (..., K) that is sampled.
+        p: The model's own distribution (..., K).
+    """
+    return torch.xlogy(p - q, p.clamp_min(TINY_PROBABILITY)).sum(-1)
 
 
 def project(embeddings: Tensor, candidates: Tensor, hidden: Tensor) -> Tensor:

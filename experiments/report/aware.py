@@ -4,7 +4,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
-from experiments.paper import ALPHA, BASELINES, EDITED, OTHER_SEEDS, POLICY
+from experiments.aware_rows import ALPHA, EDITED
+from experiments.paper import BASELINES, OTHER_SEEDS, POLICY
 from experiments.report.placement import flagged_table
 from experiments.report.tables import cell, rows, table
 from experiments.store import ROOT

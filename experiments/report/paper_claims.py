@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from experiments.arms import FIFTH, GREEN, INNER, LAST
-from experiments.paper import ALPHA, EDITED
+from experiments.aware_rows import ALPHA, EDITED
 from experiments.report.aware import SEEDS, cost_against, texts
 from experiments.report.claims import LESS, MORE, NEAR, Line, judged, untestable, without_verdict
 from experiments.report.ratings import real

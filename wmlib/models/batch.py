@@ -6,6 +6,7 @@ once what several prompts share, and leaving off texts that have ended.
 Of the caller's B rows, the model works on R, which is B until some have ended.
 """
 
+import copy
 from typing import Any
 
 import torch
@@ -77,11 +78,14 @@ class CachedBatch:
             nudge: What to add (B, D) to the hidden state. Later tokens see no trace of it.
             layer: The block whose input is nudged, counting from 0.
         """
-        nudged = self._reread_last_tokens(nudge[self._caller_rows], layer)  # (R, V)
-        index = candidates[self._caller_rows].to(nudged.device)  # (R, K)
-        shift = nudged.gather(1, index).float() - self.logits.gather(1, index).float()
-        shift = shift.nan_to_num()  # a forbidden token gives inf - inf
-        return self.for_all_rows(shift.cpu())
+        nudge, candidates = nudge[self._caller_rows], candidates[self._caller_rows]
+        (rows,) = torch.where(nudge.any(1))  # a sparse mark touches few, and only they are read again
+        shift = torch.zeros(candidates.shape)
+        if len(rows):
+            nudged = self._reread_last_tokens(rows, nudge[rows], layer)  # (rows, V)
+            moves = nudged.float() - self.logits[rows].float()
+            shift[rows] = moves.gather(1, candidates[rows].to(moves.device)).cpu()
+        return self.for_all_rows(shift.nan_to_num())  # a forbidden token gives inf - inf
 
     def _read_prompts(self, prompts: list[Prompt]) -> None:
         """Read the prompts, and each that is repeated only once."""
@@ -127,25 +131,20 @@ class CachedBatch:
             self.logits, self.hidden = self._forward(chunk)
         self._last_tokens = tokens[:, -1:]
 
-    def _reread_last_tokens(self, nudge: Tensor, layer: int) -> Tensor:
-        """The logits (R, V) with `nudge` (R, D) added to a block's input. The cache is left as it was."""
+    def _reread_last_tokens(self, rows: Tensor, nudge: Tensor, layer: int) -> Tensor:
+        """The logits of some `rows`, with a `nudge` for each added to a block's input. This batch is unchanged."""
 
         def add_nudge(block: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
             states, *others = inputs
             return states + nudge[:, None].to(states), *others
 
-        clean_entries = [
-            (cached.keys[:, :, -1:].clone(), cached.values[:, :, -1:].clone())
-            for cached in self._cache.layers
-        ]
-        self._cache.crop(-1)  # forget the last token, to read it again
+        trial = copy.copy(self)
+        trial._cache = copy.copy(self._cache)
+        trial._cache.layers = [copy.copy(cached) for cached in self._cache.layers]
+        trial._select_rows(rows)  # which copies their keys and values
+        trial._cache.crop(-1)  # forget the last token, to read it again
         with self.lm.blocks[layer].register_forward_pre_hook(add_nudge):
-            logits, _ = self._forward(self._last_tokens)
-
-        self._cache.crop(-1)  # and swap its nudged keys and values for the clean ones
-        with torch.inference_mode():
-            for cached, (keys, values) in zip(self._cache.layers, clean_entries):
-                cached.update(keys, values)
+            logits, _ = trial._forward(trial._last_tokens)
         return logits
 
     @torch.inference_mode()

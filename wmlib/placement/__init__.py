@@ -4,7 +4,8 @@ lazy from wmlib.placement import recipes
 lazy from wmlib.placement.carriers import Carrier, Gumbel, Tilt, Tournament
 lazy from wmlib.placement.credit import AfterEdits, AwareReward, Weights, as_placed
 lazy from wmlib.placement.features import Features
-lazy from wmlib.placement.hidden import Hidden, learn_hidden, unit_rows
+lazy from wmlib.placement.fitting import learn_hidden, learn_layer
+lazy from wmlib.placement.hidden import Hidden, unit_rows
 lazy from wmlib.placement.induction import BackwardInduction, response, solve
 lazy from wmlib.placement.mdp import Environment, Episode, Goal, Placement, State
 lazy from wmlib.placement.nudge import load_nudge, save_nudge, tune_nudge
@@ -95,6 +96,7 @@ __all__ = [
     "gumbel_softmax",
     "learn_classifier",
     "learn_hidden",
+    "learn_layer",
     "load_nudge",
     "load_policy",
     "recipes",

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from wmlib import keys
 from wmlib._plumbing.checks import check_count, check_number
+from wmlib.models.causal import LanguageModel
 from wmlib.stats import Binomial, Exponential, Null
 from wmlib.writer import Writer
 
@@ -80,6 +81,22 @@ class Carrier(ABC):
             g: Keyed values, from `draw`.
         """
         return g
+
+    def independent_terms(self, seeds: Tensor, tokens: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """A weighted sum of several tokens' scores at each step, as scores (T, M) that are independent and weights.
+
+        Only a carrier under which two tokens' scores are related overrides this.
+
+        Args:
+            seeds: The seed of each step's context (T,).
+            tokens: Token ids (T, M). Those of a step that have any weight all differ.
+            weights: Of each token's score (T, M).
+        """
+        return self.score(self.draw(seeds[:, None], tokens)), weights
+
+    def matched_to(self, lm: LanguageModel) -> Carrier:
+        """The carrier whose scores best follow what this one's push does to `lm`. Most are that already."""
+        return self
 
     def push(self, writer: Writer, seeds: Tensor, g: Tensor, strength: Tensor) -> Tensor:
         """q (B, K) for the writer's current step.

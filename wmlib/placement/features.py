@@ -13,6 +13,7 @@ from torch import Tensor
 
 from wmlib.placement.mdp import State
 from wmlib.placement.rereading import Rereading
+from wmlib.writer import entropy
 
 PAPER_LENGTH = 512  # tokens in one of the paper's episodes
 HISTORY = 32  # placements that the paper's state remembers one by one
@@ -122,8 +123,7 @@ def _joined(steps: Tensor, length: int, history: Tensor, earlier_marks: Tensor, 
     position = torch.stack([steps / PAPER_LENGTH, steps / length], -1)
     density = earlier_marks / steps.clamp_min(1)
     top_probability = probs[..., 0]
-    entropy = torch.special.entr(probs).sum(-1)
-    summaries = torch.stack([density, top_probability, entropy / 4], -1)
+    summaries = torch.stack([density, top_probability, entropy(probs) / 4], -1)
     return torch.cat([position, history, summaries], -1)
 
 

@@ -19,7 +19,7 @@ from wmlib.keys import Key
 from wmlib.placement.carriers import Carrier, evidence_id
 from wmlib.results import Steps
 from wmlib.stats import Null, thresholds
-from wmlib.writer import Writer
+from wmlib.writer import Writer, entropy
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class State:
     @property
     def entropy(self) -> Tensor:
         """The entropy -sum p ln p of the model's distribution (B,), in nats."""
-        return torch.special.entr(self.probs).sum(-1)
+        return entropy(self.probs)
 
 
 type Placement = Callable[[State], Tensor | float]  # a strength in [0, 1] for each text (B,), or one for all

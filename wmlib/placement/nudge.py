@@ -18,7 +18,7 @@ from wmlib.keys import Key
 from wmlib.placement.hidden import CODE_SIZE, Hidden, unit_rows
 from wmlib.placement.mdp import Environment, Placement
 from wmlib.placement.replay import ReplayWriter, Traces
-from wmlib.writer import TINY_PROBABILITY, seeded
+from wmlib.writer import TINY_PROBABILITY, seeded, surprise_rise
 
 # Perplexity alone could be lowered by making the text blander, so KL is charged too, at this rate.
 KL_PRICE = 0.3
@@ -69,14 +69,14 @@ def effect(projection: Tensor, marks: Marks, embeddings: Tensor, codebook: Tenso
     shifts = marks.strengths[:, None, None] * (responses @ codes)  # (M, K, U) in the logits
     scores = codebook[marks.candidates] @ codes  # (M, K, U)
 
-    p = marks.probs[..., None]
+    p = marks.probs[:, None]  # (M, 1, K)
     log_p = p.clamp_min(TINY_PROBABILITY).log()
-    log_q = (log_p + shifts).log_softmax(1)
+    log_q = (log_p + shifts.mT).log_softmax(-1)  # (M, U, K)
     q = log_q.exp()
     return Effect(
-        gain=((q - p) * scores).sum(1).mean(),
-        perplexity=((p - q) * log_p).sum(1).mean(),
-        kl=(q * (log_q - log_p)).sum(1).mean(),
+        gain=((q - p) * scores.mT).sum(-1).mean(),
+        perplexity=surprise_rise(q, p).mean(),
+        kl=(q * (log_q - log_p)).sum(-1).mean(),
     )
 
 

@@ -122,14 +122,14 @@ class ReplayWriter(Writer):
     def __init__(self, traces: Traces, rows: Tensor, length: int) -> None:
         super().__init__(random_seeds(len(rows)), length, end_tokens=[], keep_steps=True)
         self.traces = traces
-        self.rows = self.replayed = rows
+        self.replayed: Tensor = rows
         self.advance()
 
     def advance(self) -> None:
         """Offer what the model offered at this step."""
-        self.candidates = self.traces.candidates[:, self.step].index_select(0, self.rows)
-        self.probs = self.traces.probs[:, self.step].index_select(0, self.rows)
-        self.hidden = self.traces.hidden[:, self.step].index_select(0, self.rows)
+        self.candidates = self.traces.candidates[:, self.step].index_select(0, self.replayed)
+        self.probs = self.traces.probs[:, self.step].index_select(0, self.replayed)
+        self.hidden = self.traces.hidden[:, self.step].index_select(0, self.replayed)
 
     def logit_shift(self, nudge: Tensor, layer: int | None) -> Tensor:
         """How a nudge (B, D) to the last hidden state moves the logits (B, K), which are linear in it.
@@ -145,4 +145,4 @@ class ReplayWriter(Writer):
 
     def context(self, width: int) -> Tensor:
         """The recorded text's last `width` tokens (B, width), so that contexts repeat as they really did."""
-        return self.traces.tokens[:, self.step - width : self.step].index_select(0, self.rows)
+        return self.traces.tokens[:, self.step - width : self.step].index_select(0, self.replayed)

@@ -18,6 +18,7 @@ from wmlib._plumbing.storage import checksum, load_tensors, save_tensors
 from wmlib.models.causal import LanguageModel
 from wmlib.placement.replay import Traces
 from wmlib.sampling import Sampling
+from wmlib.writer import entropy
 
 SPOILED = -1  # the origin of a token whose score is not one that the writer pushed
 
@@ -26,14 +27,16 @@ class Rereading(NamedTuple):
     """What a model offers before each token of B finished texts, when it reads them with no prompt."""
 
     tokens: Tensor  # (B, T)
-    probs: Tensor  # (B, T, K) over the likeliest candidates, as a writer has them by default
+    candidates: Tensor  # (B, T, K) the likeliest tokens, as a writer has them by default
+    probs: Tensor  # (B, T, K) the model's distribution over them
+    chances: Tensor  # (B, T) its probability for the token that is there, among all tokens
     hidden: Tensor  # (B, T, D) its last hidden state
     counted: Tensor  # (B, T) False for the tokens that have no score of their own, and for padding
 
     @property
     def entropy(self) -> Tensor:
         """The entropy (B, T) of each step, in nats."""
-        return torch.special.entr(self.probs).sum(-1)
+        return entropy(self.probs)
 
 
 type Weigher = Callable[[Rereading], Tensor]  # how strongly (B, T) each token was likely marked, from 0 to 1
@@ -54,8 +57,9 @@ def reread(lm: LanguageModel, tokens: Tensor, counted: Tensor) -> Rereading:
     inputs = torch.cat([opening, tokens[:-1]])[None].to(lm.model.device)
     hidden = lm.model.base_model(input_ids=inputs, use_cache=False)[0]  # (1, T, D)
     logits = lm.model.get_output_embeddings()(hidden)[0, :, : lm.tokenizer.size]  # (T, V)
-    _, probs = Sampling().truncate(logits)
-    return Rereading(tokens[None], probs[None], hidden.cpu(), counted[None])
+    candidates, probs = Sampling().truncate(logits)
+    chances = logits.float().softmax(-1).gather(1, tokens[:, None].to(logits.device))[:, 0].cpu()
+    return Rereading(tokens[None], candidates[None], probs[None], chances[None], hidden.cpu(), counted[None])
 
 
 def origins(original: Sequence[int], edited: Sequence[int], context: int) -> Tensor:

@@ -15,7 +15,7 @@ from torch import Tensor
 from wmlib.placement.features import LONG, surviving_share
 from wmlib.placement.mdp import Episode
 from wmlib.results import kept
-from wmlib.writer import random_seeds
+from wmlib.writer import random_seeds, surprise_rise
 
 type Reward = Callable[[Episode], Tensor]
 
@@ -29,8 +29,7 @@ def perplexity_change(episode: Episode) -> Tensor:
         episode: Episodes whose steps were kept.
     """
     steps = kept(episode.steps)
-    p = steps.p.clamp_min(1e-38)  # so that ln p is finite
-    return torch.xlogy(steps.p - steps.q, p).sum(-1)
+    return surprise_rise(steps.q, steps.p)
 
 
 def semantic_shift(episode: Episode, embeddings: Tensor) -> Tensor:

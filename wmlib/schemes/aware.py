@@ -3,31 +3,29 @@
 With n marks of equal gain among T tokens, a blind sum's z grows as n / sqrt(T), since every unmarked token adds
 noise. A sum over the marked tokens alone grows as sqrt(n). So only an aware detector lets a mark be sparse.
 
-The weights come from the text and a model, never from the scores. So for any one text they are constants, and
-the p-value is valid however wrong they are. Wrong weights cost only power.
+The weights come from the text and a model, never from the scores, so the p-value is valid however wrong they are.
+Having run the model, the detector also sets each score against those that it expected: see `expectation.py`.
 """
 
-import math
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from wmlib._plumbing.checks import check_number
-from wmlib._plumbing.progress import progress
 from wmlib.keys import Key
 from wmlib.models.causal import LanguageModel, shared_model
 from wmlib.models.tokenizer import GPT2
 from wmlib.placement.carriers import Carrier
-from wmlib.placement.features import PAPER_LENGTH
 from wmlib.placement.mdp import Placement
-from wmlib.placement.rereading import Weigher, reread
+from wmlib.placement.rereading import Weigher
 from wmlib.results import Detection
-from wmlib.schemes.reading import LEAST_SPARE, Finding, Reading, SumReading, Tested
+from wmlib.schemes.aided import WeightedReading
+from wmlib.schemes.expectation import Expectation
+from wmlib.schemes.reading import LEAST_SPARE, Finding, Reading, Tested
 from wmlib.schemes.zero_bit import Watermark
 
 # The blind test finds marks that were not placed as the weights expect, and it has no slack to give away: each
@@ -74,91 +72,78 @@ class AwareWatermark(Watermark):
         if blind_share < 1:
             self.needs = f"{carrier.needs}, and the model"
 
-    def weights(self, tokens: Tensor, counted: NDArray) -> NDArray:
-        """How much each token's score (T,) weighs. The key has no part in this.
+    @property
+    def lm(self) -> LanguageModel:
+        """The model that the detector runs."""
+        return self.model if isinstance(self.model, LanguageModel) else shared_model(self.model)
+
+    @cached_property
+    def matched(self) -> Carrier:
+        """The carrier whose scores the weighted test adds up."""
+        return self.carrier.matched_to(self.lm)
+
+    def expectation(self, tokens: Tensor) -> Expectation:
+        """What the model expected of a text's `tokens` (T,), with `weigh`'s weights. The key has no part in it."""
+        self._check_tokenizer_of(self.lm)
+        _, counted = self.scores(tokens)
+        return Expectation.of(self.lm, tokens, torch.from_numpy(counted), self.weigh)
+
+    def blind(self, tokens: Tensor) -> Reading:
+        """The reading of a text's `tokens` (T,) by the plain sum, with all of alpha."""
+        return self._sum_readings([tokens])[0]
+
+    def weighted(self, text: Expectation) -> Reading:
+        """The reading of a `text` by the weighted sum, with all of alpha."""
+        return WeightedReading.of(self, text.tokens, self.terms(text, self.matched), self.context)
+
+    def reading(self, tokens: Tensor, text: Expectation | None = None) -> Reading:
+        """Both readings, once each has paid for its share of alpha.
 
         Args:
             tokens: One text's ids (T,).
-            counted: Whether each score counts (T,), from `scores`.
+            text: Its `expectation`, if that is known. To try many keys on a text, find it once.
         """
-        if self.blind_share == 1 or not counted.any():
-            return np.zeros(len(tokens))
-        lm = self.model if isinstance(self.model, LanguageModel) else shared_model(self.model)
-        self._check_tokenizer_of(lm)
-
-        # A long text is read in equal parts, each as if it stood alone.
-        count = math.ceil(len(tokens) / min(PAPER_LENGTH, lm.max_tokens or PAPER_LENGTH))
-        parts = zip(tokens.tensor_split(count), torch.from_numpy(counted).tensor_split(count))
-        weighed = [self.weigh(reread(lm, *part)) for part in progress(parts, total=count, desc="rereading")]
-        weights = torch.cat(weighed, 1)[0].double().numpy()
-        if weights.shape != counted.shape or not (np.isfinite(weights) & (weights >= 0)).all():
-            raise ValueError("weigh must give each token one weight, which is finite and not negative")
-        return weights * counted
+        shares = []
+        if self.blind_share > 0:
+            shares.append((self.blind_share, self.blind(tokens)))
+        if self.blind_share < 1:
+            shares.append((1 - self.blind_share, self.weighted(text or self.expectation(tokens))))
+        whole = _best([reading.whole.paying(1 / share, self.alpha) for share, reading in shares])
+        return SharedReading(self, tokens, whole, settled=False, shares=shares)
 
     def test(self, tokens: Tensor) -> Tested:
-        scores, counted = self.scores(tokens)
-        return self.test_both(scores, counted, self.weights(tokens, counted))
-
-    def test_both(self, scores: NDArray, counted: NDArray, weights: NDArray) -> Tested:
-        """The p-value and the z of whichever test is surer, once each has paid for its share of alpha.
-
-        Args:
-            scores: One text's scores (T,), from `scores`.
-            counted: Whether each counts (T,), likewise.
-            weights: From `weights`. To try many keys on a text, find these once.
-        """
-        null = self.carrier.null
-        results = []
-        for share, chosen in [(self.blind_share, counted), (1 - self.blind_share, weights)]:
-            if share > 0:
-                p_value, z = null.weighted_test(scores, chosen)
-                results.append((p_value / share, z))
-        p_value, z = min(results)
-        return min(p_value, 1.0), int(counted.sum()), z
+        hit = self.reading(tokens).whole.hit
+        return hit.p_value, hit.n_scored, hit.score
 
     def readings(self, texts: list[Tensor]) -> list[Reading]:
         """Readings that keep each token's score and weight, so that a search need not run the model again."""
         if not self._keeps_test_of(AwareWatermark):
             return super().readings(texts)
-        return [self._reading(tokens) for tokens in progress(texts, desc="detecting", unit="text")]
-
-    def _reading(self, tokens: Tensor) -> Reading:
-        """One text's reading. Its weighted search rounds each weight to 0 or 1, so that windows are plain sums."""
-        scores, counted = self.scores(tokens)
-        weights = self.weights(tokens, counted)
-        whole = self._judged(self.test_both(scores, counted, weights))
-        placed = weights > weights.max(initial=0) / 2
-        searches = [
-            (share, SumReading(self, tokens, whole, False, scores, chosen, self.carrier.null, self.context))
-            for share, chosen in [(self.blind_share, counted), (1 - self.blind_share, placed)]
-            if share > 0
-        ]
-        return SharedReading(self, tokens, whole, settled=False, searches=searches)
+        return [self.reading(tokens) for tokens in texts]
 
     def read_back(self, texts: list[str]) -> list[Detection]:
         """The verdicts on `texts` that were just written. One that passes the blind test spares the model."""
-        hits = []
-        for text, tokens in zip(texts, self.encode(texts)):
-            scores, counted = self.scores(tokens)
-            blind = self._judged(self.test_both(scores, counted, np.zeros(len(tokens)))).hit
-            is_clear = blind.p_value <= self.alpha * (1 - LEAST_SPARE)
-            hits.append(blind if is_clear else self.detect(text)[0])
-        return hits
+        level = self.alpha * self.blind_share * (1 - LEAST_SPARE)
+        hits = [self.blind(tokens).whole.hit for tokens in self.encode(texts)]
+        return [hit if hit.p_value <= level else self.detect(text)[0] for text, hit in zip(texts, hits)]
 
 
 @dataclass(frozen=True)
 class SharedReading(Reading):
-    """A reading with several searches for passages, which share alpha."""
+    """Several readings of one text, which share alpha."""
 
-    searches: list[tuple[float, SumReading]]  # each with its share
+    shares: list[tuple[float, Reading]]  # each with its share
 
     def likeliest(self) -> Finding:
-        findings = [search.likeliest().paying(1 / share, self.mark.alpha) for share, search in self.searches]
-        return min(findings, key=lambda finding: finding.p_value)
+        return _best([one.likeliest().paying(1 / share, self.mark.alpha) for share, one in self.shares])
 
     def passage_under(self, level: float) -> Finding | None:
         findings = []
-        for share, search in self.searches:
-            if finding := search.passage_under(level * share):
+        for share, reading in self.shares:
+            if finding := reading.passage_under(level * share):
                 findings.append(finding.paying(1 / share, self.mark.alpha))
-        return min(findings, key=lambda finding: finding.p_value, default=None)
+        return _best(findings) if findings else None
+
+
+def _best(findings: list[Finding]) -> Finding:
+    return min(findings, key=lambda finding: finding.p_value)

@@ -168,7 +168,7 @@ class Scheme(ABC):
 
         hits = []
         for text, reading in self._read(texts):
-            hit = reading.whole.hit  # the verdict on the text as it stands: see `_judged`
+            hit = reading.whole.hit  # the verdict on the text as it stands: see `Finding.of`
             reformattings = suspected(text) if search else []
             if search and (reading.is_long or reformattings):
                 hit = best_verdict(text, reading, reformattings)
@@ -199,15 +199,9 @@ class Scheme(ABC):
         """What the detector makes of each text's token ids as a whole."""
         readings = []
         for tokens, tested in zip(texts, self.test_many(texts)):
-            whole = self._judged(tested)
+            whole = Finding.of(tested, self.alpha)
             readings.append(Reading(self, tokens, whole, settled=whole.hit.detected))
         return readings
-
-    def _judged(self, tested: Tested) -> Finding:
-        """A test's result, as the `Detection` that users get: the text is detected if p <= alpha."""
-        p_value, n_scored, score = tested
-        hit = Detection(float(p_value), bool(p_value <= self.alpha), int(n_scored), float(score))
-        return Finding(hit.p_value, hit)
 
     def _keeps_test_of(self, base: type) -> bool:
         """Whether this scheme tests as `base` does. No short cut may skip a subclass's own test."""

@@ -46,6 +46,13 @@ class Finding(NamedTuple):
     hit: Detection
     run: tuple[int, int] | None = None  # the tokens that it is about, if not all
 
+    @classmethod
+    def of(cls, tested: Tested, alpha: float) -> Finding:
+        """A test's result, as the `Detection` that users get: the text is detected if p <= `alpha`."""
+        p_value, n_scored, score = tested
+        hit = Detection(float(p_value), bool(p_value <= alpha), int(n_scored), float(score))
+        return cls(hit.p_value, hit)
+
     def paying(self, cost: float, alpha: float) -> Finding:
         """The same as one of `cost` tries, judged again at `alpha`."""
         return Finding(self.p_value * cost, self.hit.paying(cost, alpha), self.run)

@@ -60,6 +60,11 @@ class Windows(NamedTuple):
         """The number (L,) of each length's first window."""
         return self.counts.cumsum() - self.counts
 
+    def sums(self, values: NDArray) -> NDArray:
+        """The sum (W,) of `values` (T,) in each window, as the difference of two running sums."""
+        running = np.append(0.0, values.cumsum())
+        return running[self.ends] - running[self.starts]
+
     def nearest(self, window: int, count: int) -> list[int]:
         """The numbers of the `count` windows whose edges lie closest to those of number `window`."""
         distance = np.abs(self.starts - self.starts[window]) + np.abs(self.ends - self.ends[window])
@@ -89,10 +94,7 @@ def best_window(scores: NDArray, counted: NDArray, null: Null) -> tuple[float, i
         The best window's p-value times its cost, and its start and end.
     """
     windows = Windows.of(len(scores))
-    # A window's sum is the difference of two running sums.
-    running = np.zeros((2, len(scores) + 1))
-    running[:, 1:] = np.cumsum([scores * counted, counted], axis=1)
-    totals, counts = running[:, windows.ends] - running[:, windows.starts]  # (W,) each
+    totals, counts = windows.sums(scores * counted), windows.sums(counted)
 
     # An exact tail is dear, so only the windows near the best of their length get one.
     z = null.z(totals, counts)

@@ -19,7 +19,8 @@ from wmlib.models.tokenizer import GPT2
 from wmlib.placement.carriers import Carrier, evidence_id
 from wmlib.placement.mdp import Environment, Goal, Placement
 from wmlib.schemes.base import Scheme
-from wmlib.schemes.reading import Reading, SumReading, Tested
+from wmlib.schemes.expectation import Expectation, Terms
+from wmlib.schemes.reading import Finding, Reading, SumReading, Tested
 from wmlib.stats import Null
 from wmlib.writer import Writer
 
@@ -118,8 +119,7 @@ class Watermark(Scheme):
             owners = np.zeros(len(tokens), int)
 
         # The first `width` tokens have no context. Each of the N others is keyed by the `width` before it.
-        contexts = tokens[:-1].unfold(0, width, 1)  # (N, width)
-        seeds = self.key.seeds(contexts)  # (N,)
+        seeds = self._seeds(tokens)  # (N,)
         written = tokens[width:]  # (N,)
         for start in range(0, len(seeds), PART):
             part = slice(start, start + PART)
@@ -134,6 +134,23 @@ class Watermark(Scheme):
         _, firsts = np.unique(evidence[eligible], return_index=True)
         counted[width + eligible[firsts]] = True
         return scores, counted
+
+    def _seeds(self, tokens: Tensor) -> Tensor:
+        """The seed of each token that has a whole context (T - context,)."""
+        return self.key.seeds(tokens[:-1].unfold(0, self.context, 1))
+
+    def terms(self, text: Expectation, carrier: Carrier | None = None) -> Terms:
+        """Each token's score, set against those of the tokens that a model expected there.
+
+        Args:
+            text: What the model made of one text. To try many keys, find this once.
+            carrier: Scores the tokens in place of the scheme's own.
+        """
+        _, counted = self.scores(text.tokens)
+        seeds = torch.zeros_like(text.tokens)
+        if counted.any():
+            seeds[self.context :] = self._seeds(text.tokens)
+        return Terms.of(text, carrier or self.carrier, seeds, torch.from_numpy(counted), self.context)
 
     def test(self, tokens: Tensor) -> Tested:
         if self.detector is not None:
@@ -158,6 +175,9 @@ class Watermark(Scheme):
         """For a plain sum, readings that keep each token's score, so that a search need not score it again."""
         if self.detector is not None or not self._keeps_test_of(Watermark):
             return super().readings(texts)
+        return self._sum_readings(texts)
+
+    def _sum_readings(self, texts: list[Tensor]) -> list[Reading]:
         tests, scores, counted = self._test_sums(texts)
         readings: list[Reading] = []
         start = 0
@@ -166,7 +186,7 @@ class Watermark(Scheme):
             reading = SumReading(
                 self,
                 tokens,
-                whole=self._judged(tested),
+                whole=Finding.of(tested, self.alpha),
                 settled=False,  # a search is cheap, and says where the mark is
                 scores=scores[own],
                 counted=counted[own],
