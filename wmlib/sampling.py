@@ -4,7 +4,7 @@
 That loop is all that differs between unmarked text and each scheme's.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,10 +19,13 @@ from wmlib.models.causal import LanguageModel
 from wmlib.results import Generation, Steps
 from wmlib.writer import Writer, project, seed_or_fresh, seeded
 
-__all__ = ["LiveWriter", "Sampling", "encode_prompts", "generate", "leave_unmarked"]
+__all__ = ["LiveWriter", "Sampling", "as_prompts", "encode_prompts", "generate", "leave_unmarked"]
 
 BATCH_TOKENS = 36_000  # prompt and new tokens in one batch, which bounds the cache's memory
 LONGEST_TOKEN = 256  # characters
+
+type Chat = Sequence[Mapping[str, str]]  # messages, each with a "role" and a "content"
+type Prompts = str | Chat | Iterable[str | Chat]
 
 
 @dataclass(frozen=True)
@@ -156,7 +159,7 @@ def leave_unmarked(writer: Writer) -> None:
 
 def generate(
     lm: LanguageModel,
-    prompts: str | Iterable[str],
+    prompts: Prompts,
     *,
     seed: int | None = None,
     embed: Callable[[Writer], object] = leave_unmarked,
@@ -166,7 +169,7 @@ def generate(
 
     Args:
         lm: The model, from `load_model`.
-        prompts: One prompt, or several.
+        prompts: One prompt, or several. Each is a string, or for a chat model a list of messages.
         seed: The same seed gives the same texts, and None gives fresh ones.
         embed: The loop that runs each batch's writer to its end, such as a scheme's `embed`.
         **sampling: Any fields of `Sampling`, such as `new_tokens`.
@@ -175,7 +178,7 @@ def generate(
         One `Generation` for each prompt, in the prompts' order.
     """
     settings = Sampling.of(lm, sampling)
-    prompts = as_strings("prompts", prompts)
+    prompts = as_prompts(lm, prompts)
     seed = seed_or_fresh(seed)
     encoded = encode_prompts(lm, prompts, settings.new_tokens)
 
@@ -193,6 +196,40 @@ def generate(
             del writer  # frees its cache before the next is built
             bar.update(len(numbers))
     return [finished[number] for number in range(len(prompts))]
+
+
+def as_prompts(lm: LanguageModel, prompts: Prompts, name: str = "prompts") -> list[str]:
+    """Each prompt as the string that the model continues. A chat is put into the model's template.
+
+    Args:
+        lm: The model.
+        prompts: One string or one list of messages, or several of either.
+        name: What the user calls them.
+    """
+    given: Any = list(prompts) if isinstance(prompts, Iterator) else prompts
+    if isinstance(given, list | tuple):
+        if given and isinstance(given[0], Mapping):  # messages, and so one chat
+            given = [given]
+        given = [_as_prompt(lm, prompt, f"{name}[{number}]") for number, prompt in enumerate(given)]
+    return as_strings(name, given)
+
+
+def _as_prompt(lm: LanguageModel, prompt: Any, name: str) -> Any:
+    """A chat as a string. Anything else is left as it is."""
+    if not isinstance(prompt, list | tuple):
+        return prompt
+
+    def is_message(item: object) -> bool:
+        return isinstance(item, Mapping) and all(
+            isinstance(item.get(key), str) for key in ("role", "content")
+        )
+
+    if not prompt or not all(map(is_message, prompt)):
+        raise TypeError(
+            f'{name} must be a string, or a list of messages such as {{"role": "user", "content": "Hi"}}'
+        )
+    Sampling.of(lm, {})  # which checks the model
+    return lm.tokenizer.prompt_for(prompt)
 
 
 def encode_prompts(lm: LanguageModel, prompts: list[str], new_tokens: int) -> list[list[int]]:

@@ -11,7 +11,7 @@ from wmlib.cli.secret import required_key, typed_key
 from wmlib.models.tokenizer import GPT2
 lazy from wmlib.models.causal import load_model
 lazy from wmlib.results import Detection
-lazy from wmlib.sampling import Sampling, encode_prompts
+lazy from wmlib.sampling import Sampling, as_prompts, encode_prompts
 lazy from wmlib.schemes.base import Scheme, quietly
 lazy from wmlib.schemes.reading import LEAST_SPARE
 
@@ -98,6 +98,10 @@ def _generate(args: argparse.Namespace, mark: Scheme, prompts: list[str]) -> Ite
     rewrites = hasattr(mark, "rewrite")
     model_name = (args.model or GPT2) if rewrites else mark.tokenizer.name
     lm = load_model(model_name)
+    given = prompts
+    if args.chat or args.system is not None:
+        opening = [] if args.system is None else [{"role": "system", "content": args.system}]
+        prompts = as_prompts(lm, [[*opening, {"role": "user", "content": prompt}] for prompt in given])
     encode_prompts(lm, prompts, args.new_tokens)  # refuses a long prompt before any work
 
     for start in range(0, len(prompts), Sampling.batch_size):
@@ -108,11 +112,13 @@ def _generate(args: argparse.Namespace, mark: Scheme, prompts: list[str]) -> Ite
             new_tokens=args.new_tokens,
             temperature=args.temperature,
             top_k=args.top_k,
+            top_p=args.top_p,
+            stop_at_eos=not args.no_stop,
             **message,
         )
-        for generation in generations:
+        for prompt, generation in zip(given[start:], generations):
             yield {
-                "prompt": generation.prompt,
+                "prompt": prompt,
                 "text": generation.text,
                 "kl": None if rewrites else round(generation.kl, 3),
                 "problem": generation.problem,

@@ -67,6 +67,10 @@ def parser() -> argparse.ArgumentParser:
     )
     generate.add_argument("--temperature", type=float, default=1.0)
     generate.add_argument("--top-k", type=int, default=50)
+    generate.add_argument("--top-p", type=float, default=1.0)
+    generate.add_argument("--no-stop", action="store_true", help="forbid the end token, to force the length")
+    generate.add_argument("--chat", action="store_true", help="reply to each prompt, as a user's message")
+    generate.add_argument("--system", metavar="TEXT", help="a system message before each; implies --chat")
     for command in (generate, rewrite):
         command.add_argument("--seed", type=int, help="the same seed gives the same texts")
     return whole

@@ -22,7 +22,7 @@ from wmlib.evaluation.cache import Cache
 from wmlib.evaluation.metrics import right_bits
 from wmlib.keys import Key
 from wmlib.models.causal import LanguageModel
-from wmlib.sampling import Sampling, encode_prompts
+from wmlib.sampling import Sampling, as_prompts, encode_prompts
 from wmlib.schemes.base import Scheme
 from wmlib.schemes.multibit.base import Messenger
 
@@ -81,7 +81,7 @@ def compare(
     Args:
         lm: The model that writes.
         schemes: The schemes, by the names that their rows get.
-        corpus: The prompts, as a `Corpus` or as strings.
+        corpus: The prompts, as a `Corpus` or as strings or chats.
         attacks: The attacks, by name. Untouched texts always get rows too, under the name "none".
         metrics: Functions that add columns about the texts as written.
         similarity: A function of the original and the attacked texts, which adds the column `similarity`.
@@ -100,7 +100,7 @@ def compare(
     if callable(metrics):
         metrics = [metrics]
     attacks = attacks or {}
-    corpus = _with_distinct_ids(corpus)
+    corpus = _with_distinct_ids(lm, corpus)
     if not corpus.prompts or not schemes or "none" in attacks:
         raise ValueError(
             'compare needs a prompt and a scheme, and keeps the attack name "none" for untouched text'
@@ -177,11 +177,11 @@ def _split(corpus: Corpus, batch_size: int, key_count: int) -> list[Corpus]:
     return [corpus[start : start + size] for start in range(0, len(corpus), size)]
 
 
-def _with_distinct_ids(corpus: Corpus | Sequence[str]) -> Corpus:
+def _with_distinct_ids(lm: LanguageModel, corpus: Corpus | Sequence[str]) -> Corpus:
     """The prompts as a `Corpus` in which no id repeats: a text finds its twin by its id."""
     if isinstance(corpus, Corpus):
         return Corpus(corpus.name, _distinct(corpus.ids), corpus.prompts, None)
-    prompts = as_strings("corpus", corpus)
+    prompts = as_prompts(lm, corpus, "corpus")
     return Corpus("", [str(number) for number in range(len(prompts))], prompts, None)
 
 

@@ -6,7 +6,7 @@ transformers takes seconds to import and most detectors never need it, so it is 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from wmlib.models.tokenizer import GPT2, Tokenizer, from_pretrained, load_tokeni
 lazy from wmlib.models._speedups import cache_for, prepare_gpt2, use_quick_attention
 
 CAUSAL = "AutoModelForCausalLM"
+NEUTRAL_REQUEST = "Tell me about it."
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,6 +53,14 @@ class LanguageModel:
         if isinstance(ids, int):
             return [ids]
         return list(ids)
+
+    @cached_property
+    def opening(self) -> list[int]:
+        """What the model reads in place of a prompt that is not known: a neutral request, or its start token."""
+        if self.tokenizer.has_chat_template:
+            return self.tokenizer.encode([self.tokenizer.chat(NEUTRAL_REQUEST)], as_prompt=True)[0]
+        start = self.model.generation_config.bos_token_id
+        return [] if start is None else [start]
 
     @property
     def embeddings(self) -> Tensor:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain, cycle
 from pathlib import Path
@@ -112,6 +113,26 @@ class Tokenizer:
         stream = tokenizers.decoders.DecodeStream(skip_special_tokens=False)
         return [stream.step(self._backend, token) or "" for token in tokens]
 
+    @property
+    def has_chat_template(self) -> bool:
+        """Whether its model was trained to reply to messages."""
+        return self.name != GPT2 and bool(self.source.chat_template)  # the default needs no transformers
+
+    def prompt_for(self, messages: Sequence[Mapping[str, str]]) -> str:
+        """A chat model's prompt for its reply to some messages.
+
+        Args:
+            messages: Each has a "role", such as "user", and a "content".
+        """
+        if not self.has_chat_template:
+            raise ValueError(
+                f"{self.name} has no chat template: give it a string to continue, or load a chat model"
+            )
+        prompt = self.source.apply_chat_template(list(messages), tokenize=False, add_generation_prompt=True)
+        # `encode` adds any start token to a prompt, so the template's own would be a second.
+        (added,) = self.encode([""], as_prompt=True)
+        return prompt.removeprefix("".join(self.pieces(added)))
+
     def chat(self, *turns: str) -> str:
         """A chat model's prompt for its reply to a conversation.
 
@@ -119,8 +140,7 @@ class Tokenizer:
             *turns: What the user and the model said in turn, the user first.
         """
         roles = cycle(["user", "assistant"])
-        messages = [{"role": role, "content": turn} for role, turn in zip(roles, turns)]
-        return self.source.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+        return self.prompt_for([{"role": role, "content": turn} for role, turn in zip(roles, turns)])
 
     def _encode_whole(self, texts: list[str], as_prompt: bool) -> list[list[int]]:
         """The ids of each text, read in one piece."""

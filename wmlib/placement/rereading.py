@@ -47,15 +47,14 @@ def reread(lm: LanguageModel, tokens: Tensor, counted: Tensor) -> Rereading:
     """One pass of a model over one text, as a batch of one.
 
     Args:
-        lm: The model that wrote it.
+        lm: The model that wrote it, or another with its tokenizer.
         tokens: Its token ids (T,): at least one, and no more than the model can take.
         counted: True (T,) for each token whose score counts.
     """
-    start = lm.model.generation_config.bos_token_id
-    # Each token is predicted from those before it. The first has none, and its step is never marked.
-    opening = tokens[:1] if start is None else torch.tensor([start])
+    # Each token is predicted from those before it. The first may have none, but its step is never marked.
+    opening = torch.tensor(lm.opening) if lm.opening else tokens[:1]
     inputs = torch.cat([opening, tokens[:-1]])[None].to(lm.model.device)
-    hidden = lm.model.base_model(input_ids=inputs, use_cache=False)[0]  # (1, T, D)
+    hidden = lm.model.base_model(input_ids=inputs, use_cache=False)[0][:, -len(tokens) :]  # (1, T, D)
     logits = lm.model.get_output_embeddings()(hidden)[0, :, : lm.tokenizer.size]  # (T, V)
     candidates, probs = Sampling().truncate(logits)
     chances = logits.float().softmax(-1).gather(1, tokens[:, None].to(logits.device))[:, 0].cpu()

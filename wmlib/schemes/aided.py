@@ -1,12 +1,13 @@
 """Readings of a text that a model has been run over. A search for passages cuts them up, and runs it no more."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import log_ndtr
 from torch import Tensor
 
-from wmlib.schemes.expectation import Terms
+from wmlib.schemes.expectation import Expectation, Terms
 from wmlib.schemes.reading import Finding, Reader, Reading
 from wmlib.schemes.search import Windows, sharpen
 
@@ -43,3 +44,22 @@ class WeightedReading(Reading):
         finding = self.part(start, end).whole.paying(float(windows.costs[best]), self.mark.alpha)
         first, last = sharpen(excess, start, end)
         return finding._replace(run=(max(first - self.context, 0), last))
+
+
+@dataclass(frozen=True)
+class AidedReading(Reading):
+    """For any other test, which is run again on each window."""
+
+    text: Expectation
+    read: Callable[[Expectation], Reading]  # the scheme's `aided`
+
+    @property
+    def spare(self) -> float:
+        return SPARE
+
+    def part(self, start: int, end: int) -> Reading:
+        return self.read(self.text[start:end])
+
+    def probe(self, start: int, end: int) -> tuple[float, float]:
+        whole = self.part(start, end).whole
+        return whole.p_value, whole.hit.score

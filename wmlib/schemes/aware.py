@@ -7,10 +7,11 @@ The weights come from the text and a model, never from the scores, so the p-valu
 Having run the model, the detector also sets each score against those that it expected: see `expectation.py`.
 """
 
+import copy
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -25,6 +26,7 @@ from wmlib.placement.rereading import Weigher
 from wmlib.results import Detection
 from wmlib.schemes.aided import WeightedReading
 from wmlib.schemes.expectation import Expectation
+from wmlib.schemes.pooling import joined
 from wmlib.schemes.reading import LEAST_SPARE, Finding, Reading, Tested
 from wmlib.schemes.zero_bit import Watermark
 
@@ -81,6 +83,20 @@ class AwareWatermark(Watermark):
     def matched(self) -> Carrier:
         """The carrier whose scores the weighted test adds up."""
         return self.carrier.matched_to(self.lm)
+
+    def with_model(self, model: LanguageModel | str | Path) -> Self:
+        """The scheme as it is. Its weights need the writer's own model, which no other `model` can improve on."""
+        if isinstance(model, LanguageModel):
+            self._check_tokenizer_of(model)
+        return self
+
+    def pooled(self, texts: list[Tensor]) -> Detection:
+        whole = copy.copy(self)
+        tokens, whole.ignored = joined(texts, self.context)
+        expected = (
+            Expectation.joined([self.expectation(text) for text in texts]) if self.blind_share < 1 else None
+        )
+        return whole.reading(tokens, expected).whole.hit
 
     def expectation(self, tokens: Tensor) -> Expectation:
         """What the model expected of a text's `tokens` (T,), with `weigh`'s weights. The key has no part in it."""

@@ -21,10 +21,12 @@ from wmlib._plumbing.checks import as_strings, check_length, check_number
 from wmlib._plumbing.progress import progress
 from wmlib._plumbing.storage import stamp, write_whole
 from wmlib.keys import Key
-from wmlib.models.causal import LanguageModel
+from wmlib.models.causal import LanguageModel, shared_model
 from wmlib.models.tokenizer import GPT2, load_tokenizer
 from wmlib.results import Detection, Generation
-from wmlib.sampling import Sampling, generate
+from wmlib.sampling import Prompts, Sampling, generate
+from wmlib.schemes.expectation import Expectation
+from wmlib.schemes.pooling import best_of, joined
 from wmlib.schemes.reading import Finding, Reading, Tested
 from wmlib.schemes.search import Span
 from wmlib.schemes.settings import Arguments, ways_from
@@ -62,6 +64,12 @@ class Scheme(ABC):
     needs = "the tokenizer"  # what the detector needs besides the key
     # About the fewest tokens that carry a mark. A text over twice as long is searched for passages.
     passage_tokens = 128
+    reader: LanguageModel | None = (
+        None  # the model that helps the detector, in the copy that `with_model` makes
+    )
+    ignored: Tensor | None = (
+        None  # (T,) True for the tokens that must not count, in a copy that reads one text
+    )
 
     def __new__(cls, *positional: Any, **named: Any) -> Self:
         made = super().__new__(cls)
@@ -90,6 +98,21 @@ class Scheme(ABC):
         other.key = Key.of(key)
         return other
 
+    def with_model(self, model: LanguageModel | str | Path) -> Self:
+        """The same scheme, whose detector runs a `model` over each text, and so finds marks in predictable text.
+
+        Any model with the writer's tokenizer serves. A wrong one finds fewer marks, and flags no more than alpha.
+        """
+        if not self._can_be_aided():
+            raise ValueError(f"the detector of {self.name} has no use for a model: call it without one")
+        if isinstance(model, str | Path):
+            model = shared_model(model)
+        Sampling.of(model, {})  # which checks the model
+        self._check_tokenizer_of(model)
+        other = copy.copy(self)
+        other.reader = model
+        return other
+
     # What a scheme supplies.
 
     @abstractmethod
@@ -104,10 +127,17 @@ class Scheme(ABC):
         """`test` for each text's token ids. Override it if several can be done more quickly together."""
         return [self.test(tokens) for tokens in texts]
 
+    def aided(self, text: Expectation) -> Reading:
+        """The reading of one `text`, given what a model expected of it. Override it to offer `model=`."""
+        raise NotImplementedError
+
+    def _can_be_aided(self) -> bool:
+        return type(self).aided is not Scheme.aided
+
     # Writing.
 
     def generate(
-        self, lm: LanguageModel, prompts: str | Iterable[str], *, seed: int | None = None, **sampling: Any
+        self, lm: LanguageModel, prompts: Prompts, *, seed: int | None = None, **sampling: Any
     ) -> list[Generation]:
         """Continue each prompt with marked text.
 
@@ -115,7 +145,7 @@ class Scheme(ABC):
 
         Args:
             lm: The model that writes, from `wmlib.load_model`.
-            prompts: One string, or several.
+            prompts: One prompt, or several. Each is a string, or for a chat model a list of messages.
             seed: The same seed gives the same texts, and None gives fresh ones. It is no secret.
             **sampling: Any field of `Sampling`, such as `new_tokens`.
         """
@@ -150,7 +180,12 @@ class Scheme(ABC):
     # Reading: strings, then token ids (`encode`), then a test of the whole (`readings`), then a verdict.
 
     def detect(
-        self, texts: str | Iterable[str], *, threshold: float | None = None, search: bool = True
+        self,
+        texts: str | Iterable[str],
+        *,
+        threshold: float | None = None,
+        search: bool = True,
+        model: LanguageModel | str | Path | None = None,
     ) -> list[Detection]:
         """Test each text. It is detected when its p-value is at most `alpha`.
 
@@ -159,7 +194,10 @@ class Scheme(ABC):
             threshold: A cut-off from `calibrate`, in place of `alpha`. Only the whole text is then tested.
             search: Whether to look for a marked passage in a long text too, and to read a reformatted text as it
                 likely was. The p-value pays for both.
+            model: Any model with the writer's tokenizer, to read with: see `with_model`.
         """
+        if model is not None:
+            return Scheme.detect(self.with_model(model), texts, threshold=threshold, search=search)
         if threshold is not None:
             check_number("threshold", threshold, 0, 1)
             calibrated = copy.copy(self)
@@ -175,15 +213,58 @@ class Scheme(ABC):
             hits.append(hit)
         return hits
 
-    def locate(self, texts: str | Iterable[str]) -> list[Span]:
-        """Search `texts` for marked passages. With all of `alpha`, it finds fainter ones than `detect` does."""
-        return [located(text, reading) for text, reading in self._read(texts)]
+    def locate(
+        self, texts: str | Iterable[str], *, model: LanguageModel | str | Path | None = None
+    ) -> list[Span]:
+        """Search for marked passages. With all of `alpha`, it finds fainter ones than `detect` does.
+
+        Args:
+            texts: One string or several.
+            model: As for `detect`.
+        """
+        mark = self if model is None else self.with_model(model)
+        return [located(text, reading) for text, reading in mark._read(texts)]
+
+    def pool(
+        self, texts: str | Iterable[str], *, model: LanguageModel | str | Path | None = None
+    ) -> Detection:
+        """One verdict on many texts, such as a user's short replies. What they repeat counts once.
+
+        It says that some of them are marked, and not which. Choose the texts before you have seen their scores.
+
+        Args:
+            texts: Each without its prompt.
+            model: As for `detect`.
+        """
+        mark = self if model is None else self.with_model(model)
+        distinct = list(dict.fromkeys(as_strings("texts", texts)))
+        if not distinct:
+            raise ValueError("there are no texts to pool")
+        tokens = [ids for ids in mark.encode(distinct) if len(ids)]
+        if len(tokens) < 2:
+            return mark.best_readings(tokens or mark.encode([""]))[0].whole.hit
+        return mark.pooled(tokens)
+
+    def pooled(self, texts: list[Tensor]) -> Detection:
+        """`pool` for the token ids of two or more `texts`. Unless scores can be added up, it is their best."""
+        return best_of([reading.whole.hit for reading in self.best_readings(texts)], self.alpha)
+
+    def _read_joined(self, texts: list[Tensor], context: int) -> Detection:
+        """`pooled` for a scheme that keys each token by a `context`, and counts none that is `ignored`."""
+        whole = copy.copy(self)
+        tokens, whole.ignored = joined(texts, context)
+        if self.reader is None:
+            return whole.readings([tokens])[0].whole.hit
+        expected = [Expectation.of(self.reader, text) for text in progress(texts, desc="detecting")]
+        return whole.aided(Expectation.joined(expected)).whole.hit
 
     def _read(self, texts: str | Iterable[str]) -> Iterable[tuple[str, Reading]]:
         """Each text with its reading. A few are read at a time, so that memory stays bounded."""
         texts = as_strings("texts", texts)
         check_length(texts, MAX_CHARACTERS)
-        readings = chain.from_iterable(self.readings(self.encode(chunk)) for chunk in _chunks(texts))
+        # A model takes long over each text, so its verdicts come one by one.
+        chunks = _chunks(texts) if self.reader is None else ([text] for text in texts)
+        readings = chain.from_iterable(self.best_readings(self.encode(chunk)) for chunk in chunks)
         pairs = zip(texts, readings)
         if len(texts) == 1:  # to set up a progress bar would take as long as the test
             return pairs
@@ -194,6 +275,12 @@ class Scheme(ABC):
         check_length(texts, MAX_CHARACTERS)
         encoded = self.tokenizer.encode([canonical(text) for text in texts])
         return [torch.from_numpy(np.array(ids, np.int64)) for ids in encoded]  # quicker than torch.tensor
+
+    def best_readings(self, texts: list[Tensor]) -> list[Reading]:
+        """What the detector makes of the token ids of `texts`, with its model if it has been given one."""
+        if self.reader is None:
+            return self.readings(texts)
+        return [self.aided(Expectation.of(self.reader, tokens)) for tokens in texts]
 
     def readings(self, texts: list[Tensor]) -> list[Reading]:
         """What the detector makes of each text's token ids as a whole."""

@@ -48,6 +48,11 @@ class Expectation:
         return Expectation(*(field[steps] for field in vars(self).values()))
 
     @classmethod
+    def joined(cls, texts: list[Expectation]) -> Expectation:
+        """Several `texts`, or parts of one, laid end to end."""
+        return cls(*(torch.cat(field) for field in zip(*(vars(text).values() for text in texts))))
+
+    @classmethod
     def of(
         cls, lm: LanguageModel, tokens: Tensor, counted: Tensor | None = None, weigh: Weigher | None = None
     ) -> Expectation:
@@ -63,7 +68,8 @@ class Expectation:
             return cls(tokens, tokens.view(0, 1), torch.zeros(0, 1), torch.zeros(0), torch.zeros(0))
         if counted is None:
             counted = torch.ones(len(tokens), dtype=torch.bool)
-        count = math.ceil(len(tokens) / min(PAPER_LENGTH, lm.max_tokens or PAPER_LENGTH))
+        room = lm.max_tokens - max(len(lm.opening) - 1, 0) if lm.max_tokens else PAPER_LENGTH
+        count = math.ceil(len(tokens) / min(PAPER_LENGTH, room))
         parts = []
         pieces = zip(tokens.tensor_split(count), counted.tensor_split(count))
         for piece in progress(pieces, total=count, desc="rereading"):
@@ -71,8 +77,14 @@ class Expectation:
             strengths = torch.ones_like(text.chances) if weigh is None else weigh(text)
             if strengths.shape != text.tokens.shape or not (strengths.isfinite() & (strengths >= 0)).all():
                 raise ValueError("weigh must give each token one weight, which is finite and not negative")
-            parts.append((text.tokens, text.candidates, text.probs, text.chances, strengths.float()))
-        return cls(*(torch.cat(field, 1)[0] for field in zip(*parts)))
+            fields = text.tokens, text.candidates, text.probs, text.chances, strengths.float()
+            parts.append(cls(*(field[0] for field in fields)))
+        return cls.joined(parts)
+
+    @property
+    def own_probs(self) -> Tensor:
+        """The probability (T,) of each token among its step's candidates, or 0 if it is not one of them."""
+        return (self.probs * (self.candidates == self.tokens[:, None])).sum(1)
 
     def intact(self, context: int) -> Tensor:
         """About how likely (T,) each token is to follow the `context` tokens that it was written after.
@@ -85,9 +97,8 @@ class Expectation:
     def contrast(self) -> tuple[Tensor, Tensor]:
         """The tokens (T, 1 + K) in g(written) - sum p g, the written one first, and the factor on each."""
         is_written = self.candidates == self.tokens[:, None]
-        own_prob = (self.probs * is_written).sum(1, keepdim=True)
         tokens = torch.cat([self.tokens[:, None], self.candidates], 1)
-        return tokens, torch.cat([1 - own_prob, -self.probs * ~is_written], 1)
+        return tokens, torch.cat([1 - self.own_probs[:, None], -self.probs * ~is_written], 1)
 
 
 class Terms(NamedTuple):

@@ -10,6 +10,7 @@ costs. The sum has expectation at most 1 without the key, so by Markov's inequal
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,11 @@ from wmlib import keys
 from wmlib._plumbing.checks import check_count, check_number
 from wmlib.models.tokenizer import GPT2
 from wmlib.placement.carriers import Gumbel
+from wmlib.schemes.aided import AidedReading
 from wmlib.schemes.base import Scheme
-from wmlib.schemes.reading import Tested
+from wmlib.schemes.expectation import Expectation
+from wmlib.schemes.race import Race
+from wmlib.schemes.reading import Finding, Reading, Tested
 from wmlib.stats import p_of_evidence
 from wmlib.writer import Writer
 
@@ -118,14 +122,35 @@ class KTH(Scheme):
 
     def test(self, tokens: Tensor) -> Tested:
         cycle = self.cycle()
+
+        def ratios(block: slice) -> NDArray:
+            return likelihood_ratio(keys.uniforms(cycle, tokens[block, None]).numpy())
+
+        return self._aligned(len(tokens), ratios)
+
+    def aided(self, text: Expectation) -> Reading:
+        cycle = self.cycle()
+
+        def row(step: int) -> NDArray:
+            race = Race.at(text, step)
+            if not race.is_open:
+                return np.ones(self.key_length)
+            delays = -keys.uniforms(cycle, race.runners[:, None]).log().numpy()
+            return 1 - self.strength + self.strength * race.ratio(delays)
+
+        def ratios(block: slice) -> NDArray:
+            return np.reshape([row(step) for step in range(len(text.tokens))[block]], (-1, self.key_length))
+
+        whole = Finding.of(self._aligned(len(text.tokens), ratios), self.alpha)
+        return AidedReading(self, text.tokens, whole, whole.hit.detected, text, self.aided)
+
+    def _aligned(self, length: int, ratios: Callable[[slice], NDArray]) -> Tested:
+        """The test of a text of this `length`, given the `ratios` (size, key_length) of any block of it."""
         # No alignment of a block this short can lap the cycle, so it never meets an entry twice.
         size = self.key_length // (len(MOVES) - 1)
-        last_start = max(len(tokens) - size, 0)
+        last_start = max(length - size, 0)
         starts = {*range(0, last_start, size // 2), last_start}
-        log_sums = []
-        for start in starts:
-            u = keys.uniforms(cycle, tokens[start : start + size, None])  # (size, key_length)
-            log_sums.append(align(likelihood_ratio(u.numpy())))
+        log_sums = [align(ratios(slice(start, start + size))) for start in starts]
         # Two blocks can share entries, so their sums are averaged, which is valid under any dependence.
         evidence = float(np.logaddexp.reduce(log_sums)) - math.log(len(starts))
-        return p_of_evidence(evidence), len(tokens), evidence
+        return p_of_evidence(evidence), length, evidence

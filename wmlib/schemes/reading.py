@@ -38,6 +38,8 @@ class Reader(Protocol):
 
     def readings(self, texts: list[Tensor]) -> list[Reading]: ...
 
+    def best_readings(self, texts: list[Tensor]) -> list[Reading]: ...
+
 
 class Finding(NamedTuple):
     """The result of one test."""
@@ -89,14 +91,14 @@ class Reading:
         """The tokens from `start` up to `end`, as a text of their own."""
         return self.mark.readings([self.tokens[start:end]])[0]
 
+    def probe(self, start: int, end: int) -> tuple[float, float]:
+        """The p-value and the score of that `part`, which may be quicker to find than all of its reading."""
+        ((p_value, _, score),) = self.mark.test_many([self.tokens[start:end]])
+        return p_value, score
+
     def likeliest(self) -> Finding:
         """The likeliest passage, with a p-value that pays for the search."""
-
-        def test(start: int, end: int) -> tuple[float, float]:
-            ((p_value, _, score),) = self.mark.test_many([self.tokens[start:end]])
-            return p_value, score
-
-        cost, start, end = climb(len(self.tokens), test, self.mark.passage_tokens)
+        cost, start, end = climb(len(self.tokens), self.probe, self.mark.passage_tokens)
         finding = self.part(start, end).whole.paying(cost, self.mark.alpha)
         return finding._replace(run=(start, end))
 

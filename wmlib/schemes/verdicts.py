@@ -97,7 +97,7 @@ def located(text: str, plain: Reading) -> Span:
 def _original(text: str, reformattings: list[Reformatting], mark: Reader) -> Reading:
     """The reading of a text as it likely was before these reformattings."""
     tokens = mark.encode([undone(text, reformattings, mark.tokenizer)])
-    return mark.readings(tokens)[0]
+    return mark.best_readings(tokens)[0]
 
 
 def _has_two_messages(passages: list[Passage]) -> bool:

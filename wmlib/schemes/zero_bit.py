@@ -18,6 +18,8 @@ from wmlib.keys import Key
 from wmlib.models.tokenizer import GPT2
 from wmlib.placement.carriers import Carrier, evidence_id
 from wmlib.placement.mdp import Environment, Goal, Placement
+from wmlib.results import Detection
+from wmlib.schemes.aided import WeightedReading
 from wmlib.schemes.base import Scheme
 from wmlib.schemes.expectation import Expectation, Terms
 from wmlib.schemes.reading import Finding, Reading, SumReading, Tested
@@ -127,7 +129,10 @@ class Watermark(Scheme):
             scores[width:][part] = self.carrier.score(g)
 
         # A token counts if its context lies in its own text.
-        (eligible,) = (owners[:-width] == owners[width:]).nonzero()
+        has_context = owners[:-width] == owners[width:]
+        if self.ignored is not None:
+            has_context &= ~self.ignored[width:].numpy()
+        (eligible,) = has_context.nonzero()
         # And a repeat must not: it has the same score again, where the test takes scores to be independent.
         evidence = evidence_id(self.carrier, seeds, written).numpy()
         evidence = evidence + owners[width:]  # so that a token never counts as a repeat of another text's
@@ -151,6 +156,17 @@ class Watermark(Scheme):
         if counted.any():
             seeds[self.context :] = self._seeds(text.tokens)
         return Terms.of(text, carrier or self.carrier, seeds, torch.from_numpy(counted), self.context)
+
+    def aided(self, text: Expectation) -> Reading:
+        return WeightedReading.of(self, text.tokens, self.terms(text), self.context)
+
+    def _can_be_aided(self) -> bool:
+        """A model must not take the place of a test of your own."""
+        has_own_aided = type(self).aided is not Watermark.aided
+        return has_own_aided or (self.detector is None and self._keeps_test_of(Watermark))
+
+    def pooled(self, texts: list[Tensor]) -> Detection:
+        return self._read_joined(texts, self.context)
 
     def test(self, tokens: Tensor) -> Tested:
         if self.detector is not None:

@@ -11,6 +11,7 @@ from functools import partial
 from itertools import groupby
 from numbers import Integral
 from operator import itemgetter
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from torch import Tensor
 
 from wmlib import keys
 from wmlib._plumbing.checks import as_strings, check_count
+from wmlib.models.causal import LanguageModel
 from wmlib.results import Detection
 from wmlib.schemes.base import Scheme
 from wmlib.schemes.multibit import trust
@@ -136,6 +138,8 @@ class Messenger(Scheme):
         evidence = seeds if self.once_per_context else keys.mix(seeds, tokens[self.context :])
         _, first_seen = np.unique(evidence.numpy(), return_index=True)
         kept = torch.from_numpy(np.sort(first_seen))  # (N,)
+        if self.ignored is not None:
+            kept = kept[~self.ignored[self.context :][kept]]
         return kept + self.context, seeds[kept], self.place(contexts[kept])
 
     def number(self, message: Message) -> int:
@@ -191,6 +195,7 @@ class Messenger(Scheme):
         threshold: float | None = None,
         search: bool = True,
         message: Message | Iterable[Message] | None = None,
+        model: LanguageModel | str | Path | None = None,
     ) -> list[Detection]:
         """Look for any message in each text, or test the claim that it carries `message`, which needs less text.
 
@@ -199,17 +204,37 @@ class Messenger(Scheme):
             threshold: A p-value from `calibrate`, to use in place of `alpha`. It turns `search` off.
             search: Whether to look for a marked passage, and to undo reformatting, too.
             message: The claim: one for all the texts, or a list with one for each.
+            model: Any model with the writer's tokenizer, to read with: see `with_model`.
         """
+        mark = self if model is None else self.with_model(model)
         texts = as_strings("texts", texts)
         claims = [None] * len(texts) if message is None else self.numbers(message, len(texts))
         hits: list[Detection] = []
         for claim, pairs in groupby(zip(claims, texts), key=itemgetter(0)):
             # The claim travels in a copy of the scheme, so that the search for passages need not know of it.
-            claiming = copy.copy(self)
+            claiming = copy.copy(mark)
             claiming.claim = claim
             neighbours = [text for _, text in pairs]
             hits += Scheme.detect(claiming, neighbours, threshold=threshold, search=search)
         return hits
+
+    def pool(
+        self,
+        texts: str | Iterable[str],
+        *,
+        model: LanguageModel | str | Path | None = None,
+        message: Message | None = None,
+    ) -> Detection:
+        """One verdict, and one message, from many texts that each carry it. What they repeat counts once.
+
+        Args:
+            texts: Each without its prompt.
+            model: As for `detect`.
+            message: The one claim to test, if any.
+        """
+        claiming = copy.copy(self)
+        claiming.claim = None if message is None else self.number(message)
+        return Scheme.pool(claiming, texts, model=model)
 
     def readings(self, texts: list[Tensor]) -> list[Reading]:
         """What the decoder makes of each of `texts` (token ids) as a whole."""

@@ -13,11 +13,14 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from wmlib._plumbing.checks import as_strings
 from wmlib.models.causal import LanguageModel
 from wmlib.results import Detection, Generation
+from wmlib.sampling import Prompts, as_prompts
+from wmlib.schemes.aided import AidedReading
 from wmlib.schemes.base import Scheme
+from wmlib.schemes.expectation import Expectation
 from wmlib.schemes.multibit.base import Message, Messenger
+from wmlib.schemes.reading import Reading
 from wmlib.writer import Writer
 
 ENTRY_VALUES = 2**16  # that an entry of a keyed vector can take: see `keys.entries`
@@ -39,6 +42,9 @@ class MessageScheme(Messenger):
     """
 
     messages: Sequence[int] = ()  # one for each prompt, in the copy that `carrying` makes
+    expected: Expectation | None = None  # of the one text that the copy which `aided` makes is to decode
+    # A token that a model gave more than this would most likely have been written anyway, so it is mostly noise.
+    surest_read = 0.7
 
     @abstractmethod
     def spell(self, message: int) -> list[int]:
@@ -80,6 +86,19 @@ class MessageScheme(Messenger):
             else:
                 writer.write(q, strength=1.0)
 
+    def aided(self, text: Expectation) -> Reading:
+        """Decode a `text` in a copy of the scheme that knows what a model expected of it."""
+        seeing = copy.copy(self)
+        seeing.expected = text
+        is_foregone = text.own_probs > self.surest_read
+        seeing.ignored = is_foregone if self.ignored is None else is_foregone | self.ignored
+        (reading,) = seeing.readings([text.tokens])
+        return AidedReading(self, text.tokens, reading.whole, reading.settled, text, self.aided)
+
+    def pooled(self, texts: list[Tensor]) -> Detection:
+        """The decoder's verdict on the token ids of all the `texts` together."""
+        return self._read_joined(texts, self.context)
+
     def carrying(self, message: Any, count: int) -> Self:
         """A copy whose `embed` writes this message, or these, into `count` texts.
 
@@ -94,7 +113,7 @@ class MessageScheme(Messenger):
     def generate(
         self,
         lm: LanguageModel,
-        prompts: str | Iterable[str],
+        prompts: Prompts,
         *,
         message: Message | Iterable[Message] | None = None,
         seed: int | None = None,
@@ -111,7 +130,7 @@ class MessageScheme(Messenger):
             seed: Makes the sampling repeatable. It is not the key.
             **sampling: Such as `new_tokens`: see `Sampling`.
         """
-        prompts = as_strings("prompts", prompts)
+        prompts = as_prompts(lm, prompts)
         carrying = self.carrying(message, len(prompts))
         texts = Scheme.generate(carrying, lm, prompts, seed=seed, **sampling)
         return [replace(text, message=sent) for text, sent in zip(texts, carrying.messages)]

@@ -6,7 +6,7 @@ overlap, and Viterbi's algorithm finds the best of all 2^bits messages in one pa
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
@@ -23,6 +23,7 @@ from wmlib.schemes.multibit.base import Decoding, from_digits
 from wmlib.schemes.multibit.embedding import ENTRY_VALUES, MessageScheme, as_uniforms
 from wmlib.schemes.multibit.paths import forward, viterbi
 from wmlib.schemes.multibit.rivals import MIXED_NATS, SIZES
+from wmlib.schemes.race import MOST_P, Race
 from wmlib.stats import p_of_evidence
 from wmlib.writer import Writer
 
@@ -49,6 +50,12 @@ def log_ratios() -> NDArray:
     return np.log(np.diff(below) * ENTRY_VALUES).astype(np.float32)
 
 
+@cache
+def delays() -> NDArray:
+    """-ln u for each value of an entry (2^16,)."""
+    return -as_uniforms(torch.arange(ENTRY_VALUES)).log().numpy()
+
+
 class Trellis(MessageScheme):
     """A context picks a window of the message's bits, which picks the noise of Gumbel-max sampling.
 
@@ -64,6 +71,7 @@ class Trellis(MessageScheme):
 
     label = "trellis"
     once_per_context = True  # the same noise would pick the same token again
+    surest_read = MOST_P  # a race weighs every token rightly, so only a foregone one is left out
 
     def __init__(self, key: Any, *, bits: int, window: int, context: int, **common: Any) -> None:
         super().__init__(key, bits=bits, context=context, **common)
@@ -97,18 +105,40 @@ class Trellis(MessageScheme):
         index, seeds, places = self.scored(tokens)
         return keys.mix(seeds, tokens[index]), places
 
+    def rows(self, tokens: Tensor, path: list[int] | None = None) -> Iterator[tuple[int, NDArray]]:
+        """For each token that counts: its position, and its log-likelihood ratio under every window (2^window,).
+
+        Args:
+            tokens: A text's token ids (T,).
+            path: A window for each position, if only the ratio (1,) under that one is wanted.
+        """
+
+        def entries(vector: int, place: int) -> NDArray:
+            return keys.stretch(vector, *((0, 2**self.window) if path is None else (path[place], 1)))
+
+        if self.expected is None:
+            vectors, places = self.vectors(tokens)
+            for vector, place in zip(vectors.tolist(), places.tolist()):
+                yield place, log_ratios().take(entries(vector, place))
+            return
+        index, seeds, places = self.scored(tokens)
+        for step, seed, place in zip(index.tolist(), seeds, places.tolist()):
+            race = Race.at(self.expected, step)
+            runners = [entries(vector, place) for vector in keys.mix(seed, race.runners).tolist()]
+            yield place, np.log(race.ratio(delays().take(runners)))
+
     def table(self, tokens: Tensor) -> tuple[NDArray, int]:
         """Each window's log-likelihood ratio at each position (positions, 2^window), and the tokens scored.
 
         Args:
             tokens: A text's token ids (T,).
         """
-        vectors, places = self.vectors(tokens)
-        windows = 2**self.window
-        table = np.zeros((self.symbols, windows), np.float32)
-        for vector, place in zip(vectors.tolist(), places.tolist()):
-            table[place] += log_ratios().take(keys.stretch(vector, 0, windows))
-        return table, len(places)
+        table = np.zeros((self.symbols, 2**self.window), np.float32)
+        n_scored = 0
+        for place, row in self.rows(tokens):
+            table[place] += row
+            n_scored += 1
+        return table, n_scored
 
     def decode(self, tokens: Tensor, claim: int | None = None) -> Decoding:
         """Find the best path through the table of a text's `tokens`, and test any message or the `claim`.
@@ -156,19 +186,16 @@ class Trellis(MessageScheme):
             tokens: The text's token ids (T,).
             guess: The first message.
         """
-        vectors, places = self.vectors(tokens)
         path = self.spell(guess)
-        ratios = np.exp(log_ratios())
-        own_entries = keys.entries(vectors, torch.tensor(path)[places])
-        own_ratios = ratios[own_entries.numpy()]  # (N,): r
+        own_ratios = np.exp([row[0] for _, row in self.rows(tokens, path)])  # (N,): r
         alone = np.log1p(MARKED_SHARES[:, None] * (own_ratios - 1)).sum(1)  # (shares,): one message's fit
 
         # The other writer's tokens looked unmarked to that fit, wherever the two paths part.
         share = min(SHARE_FOR_TWO * float(MARKED_SHARES[alone.argmax()]), 1.0)
         without_other = 1 - share + share * own_ratios / 2  # (N,)
         table = self._detours(path)
-        for vector, place, rest in zip(vectors.tolist(), places.tolist(), without_other.tolist()):
-            other_ratios = ratios.take(keys.stretch(vector, 0, 2**self.window))  # (2^window,): r'
+        for (place, row), rest in zip(self.rows(tokens), without_other.tolist()):
+            other_ratios = np.exp(row)  # (2^window,): r'
             table[place] += np.log(rest + share / 2 * other_ratios)
         return forward(table) - float(alone.max())
 

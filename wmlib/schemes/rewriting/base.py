@@ -11,6 +11,7 @@ from typing import Any
 from wmlib._plumbing.checks import as_strings
 from wmlib.models.causal import LanguageModel
 from wmlib.results import Generation, Rewrite
+from wmlib.sampling import Prompts, as_prompts
 from wmlib.schemes.base import Scheme
 from wmlib.schemes.multibit.base import Message, Messenger
 from wmlib.schemes.rewriting.rules import PROSE, Rules
@@ -85,7 +86,7 @@ class Rewriter(Scheme):
         return read_mark_back(self, draft)
 
     def generate(
-        self, lm: LanguageModel, prompts: str | Iterable[str], *, seed: int | None = None, **sampling: Any
+        self, lm: LanguageModel, prompts: Prompts, *, seed: int | None = None, **sampling: Any
     ) -> list[Generation]:
         """Continue each prompt unmarked, and `rewrite` the result. Its `kl` is unknown: NaN.
 
@@ -95,7 +96,7 @@ class Rewriter(Scheme):
             seed: The same seed gives the same texts. None takes a fresh one.
             **sampling: Fields of `Sampling`, such as `new_tokens`.
         """
-        prompts = as_strings("prompts", prompts)
+        prompts = as_prompts(lm, prompts)
         rewrite = partial(self.rewrite, message=sampling.pop("message", None), seed=seed)
         return generate_and_rewrite(rewrite, lm, prompts, seed, sampling)
 
@@ -155,7 +156,7 @@ class RewritingScheme(Messenger):
         return read_message_back(self, draft)
 
     def generate(
-        self, lm: LanguageModel, prompts: str | Iterable[str], *, seed: int | None = None, **sampling: Any
+        self, lm: LanguageModel, prompts: Prompts, *, seed: int | None = None, **sampling: Any
     ) -> list[Generation]:
         """Continue each prompt unmarked, and `rewrite` the result to carry a message. Its `kl` is unknown: NaN.
 
@@ -165,7 +166,7 @@ class RewritingScheme(Messenger):
             seed: The same seed gives the same texts. None takes a fresh one.
             **sampling: The `message`, as for `rewrite`, and fields of `Sampling`, such as `new_tokens`.
         """
-        prompts = as_strings("prompts", prompts)
+        prompts = as_prompts(lm, prompts)
         messages = self.numbers(sampling.pop("message", None), len(prompts))  # refuses a bad one at once
         rewrite = partial(self.rewrite, message=messages, seed=seed)
         return generate_and_rewrite(rewrite, lm, prompts, seed, sampling)
