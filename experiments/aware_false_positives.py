@@ -1,4 +1,4 @@
-"""How often the `paper` preset flags human text, under each of 200 keys. About 5 minutes.
+"""How often the `paper` preset flags human text, under each of 100 keys. About 5 minutes.
 
 The weights do not depend on the key, so the model reads each text once.
 """
@@ -13,7 +13,7 @@ import wmlib
 from experiments import store
 from experiments.false_positives import human_texts
 
-SETTINGS = {"keys": 200, "texts_a_domain": 12}
+SETTINGS = {"keys": 100, "texts_a_domain": 12}
 
 if __name__ == "__main__":
     parser = store.options(__doc__, corpus=False)

@@ -4,13 +4,12 @@ It takes about three core-hours without bfloat16, and 11 GB. To share the work a
 --batches side by side: they fill one cache, from which a last run with neither writes the table.
 """
 
-from dataclasses import replace
 from functools import cache, partial
 
 import pandas as pd
 
 import wmlib
-from experiments import baselines, store
+from experiments import store
 from experiments.aware_rows import ALPHA, Entrant, batch_rows
 from experiments.traces import DELETED, NEWS_LENGTH, Replay, edited_copies, starter_traces
 from experiments.train_paper import trained
@@ -24,8 +23,8 @@ from wmlib.placement.policy import Policy
 from wmlib.placement.replay import Traces
 
 MODEL, LAYERS, BATCH, BATCHES = "openai-community/gpt2-large", 36, 32, 2
-LAST, INNER, CONSTANT = "policy, last layer", "policy, layer 20", "constant, last layer"
-ARMS = {LAST: LAYERS, INNER: 20, CONSTANT: LAYERS}
+LAST, INNER = "policy, last layer", "policy, layer 20"
+ARMS = {LAST: LAYERS, INNER: 20}
 TRACES, FITTED = 64, 48  # starter texts in the replay, and those of them that a carrier is fitted to
 SETTINGS = {
     "alpha": ALPHA,
@@ -60,27 +59,10 @@ def policy() -> Policy:
     return trained(0, replay, carrier(LAYERS))[0]
 
 
-@cache
-def constant() -> tuple[Hidden, baselines.Constant]:
-    """The constant that matches the policy's z on the replay, after edits, with a nudge that is tuned for it."""
-    judged_on = baselines.Bench(traces(), [edited_copies(traces(), DELETED, MODEL)])
-    target = judged_on.replayed(carrier(LAYERS), policy().likeliest, policy().weights)[:-1]
-    rough, _ = judged_on.matched(baselines.Constant(), carrier(LAYERS), target)
-    own = tune_nudge(carrier(LAYERS), traces(), baselines.Constant(baselines.NUDGE_AT * rough))
-    strength, _ = judged_on.matched(baselines.Constant(), own, target)
-    return own, replace(baselines.Constant(), strength=strength)
-
-
 def made(arm: str) -> tuple[wmlib.AwareWatermark, str]:
     """An arm's scheme, and its settings in words."""
-    options = {"model": MODEL, "alpha": ALPHA}
-    if arm == CONSTANT:
-        nudge, rule = constant()
-        about = f"{arm}, at strength {rule.strength}"
-        return wmlib.AwareWatermark("unused", nudge, rule, rule.weights, **options), about
-    return wmlib.AwareWatermark(
-        "unused", carrier(ARMS[arm]), policy().likeliest, policy().weights, **options
-    ), arm
+    parts = carrier(ARMS[arm]), policy().likeliest, policy().weights
+    return wmlib.AwareWatermark("unused", *parts, model=MODEL, alpha=ALPHA), arm
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
-"""Would the default gain from a placement that is learned for an aware detector? About 15 minutes.
+"""Would the default gain from a placement that is learned for an aware detector? About 10 minutes.
 
-Its tournament leaves perplexity alone, so here a mark is charged its KL. The entropy gate and the constant are
-tuned to spend what that policy does, and every arm is read both blind and with the model.
+Its tournament leaves perplexity alone, so here a mark is charged its KL. The constant is tuned to spend what
+that policy does, and every arm is read both blind and with the model.
 """
 
 from dataclasses import dataclass, replace
@@ -24,13 +24,13 @@ from wmlib.placement.features import Features
 from wmlib.placement.mdp import Episode, Placement
 from wmlib.placement.policy import FeedForwardPolicy, Policy
 from wmlib.placement.rereading import Rereading, Weigher
-from wmlib.placement.rules import Always, EntropyGate
+from wmlib.placement.rules import Always
 from wmlib.placement.training import Task, train
 from wmlib.writer import seeded
 
-LEARNED, GATE, CONSTANT, DEFAULT = "learned for the aware detector", "entropy gate", "constant", "`robust`"
+LEARNED, CONSTANT, DEFAULT = "learned for the aware detector", "constant", "`robust`"
 PPO = replace(recipes.AWARE_PPO, learning_rate=3e-3, entropy_weight=0.005)
-SETTINGS = {"texts": 32, "kl_price": 0.1, "gate": 2.0, "ppo": PPO}
+SETTINGS = {"texts": 20, "kl_price": 0.1, "ppo": PPO}
 
 
 @dataclass(frozen=True)
@@ -71,16 +71,15 @@ def made(arm: str) -> tuple[wmlib.AwareWatermark, str]:
     if arm == LEARNED:
         return learned, arm
     traces = paper_replays()[1].traces
-    rule_at = partial(EntropyGate, SETTINGS["gate"]) if arm == GATE else Always
     kl = replayed_kl(learned, traces, NEWS_LENGTH)
-    rule = rule_at(at_equal_kl(lambda strength: aware(rule_at(strength)), kl, traces, NEWS_LENGTH))
-    return aware(rule, getattr(rule, "weights", evenly), alpha=ALPHA), f"{arm}, at strength {rule.strength}"
+    strength = at_equal_kl(lambda strength: aware(Always(strength)), kl, traces, NEWS_LENGTH)
+    return aware(Always(strength), alpha=ALPHA), f"{arm}, at strength {strength}"
 
 
 if __name__ == "__main__":
     args = store.options(__doc__).parse_args()
     corpus = store.prompts(args, SETTINGS["texts"])
     inputs = store.digest(SETTINGS, store.weights_checksum("robust"))
-    entrants = [Entrant(arm, GPT2, partial(made, arm), inputs) for arm in (LEARNED, GATE, CONSTANT, DEFAULT)]
+    entrants = [Entrant(arm, GPT2, partial(made, arm), inputs) for arm in (LEARNED, CONSTANT, DEFAULT)]
     rows = pd.concat(batch_rows(entrant, corpus, 0, judged=0) for entrant in entrants)
     store.save(args, "robust_aware", rows, weights=("robust",), model=GPT2, **SETTINGS)

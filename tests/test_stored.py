@@ -25,7 +25,8 @@ MAKERS = {
     name: name
     for name in "ablations domains everything facts latency names paper provenance rewriting spans tasks".split()
 }
-MAKERS |= {"aware_false_positives": "aware_false_positives", "training-paper": "train_paper"}
+MAKERS |= {name: name for name in ("aware_false_positives", "paper_large", "robust_aware")}
+MAKERS |= {"training-paper": "train_paper"}
 MAKERS |= {"names-rewriting": "names"}
 MAKERS |= {"null_studies": "ratings", "ratings": "ratings", "training-remark": "train_remark"}
 MAKERS |= dict.fromkeys(["training-paraphrasers", "training-paraphrasers-advt"], "train_paraphrasers")

@@ -109,6 +109,50 @@ def baselines() -> str:
     return f"{table(records)}\n\n{table(multiples)}"
 
 
+def large_texts(scheme: str, attack: str = "none") -> pd.DataFrame:
+    return rows("paper_large").query("scheme == @scheme and attack == @attack")
+
+
+def paper_large() -> str:
+    records = []
+    for name in rows("paper_large").scheme.unique():
+        clean, edited = large_texts(name), large_texts(name, EDITED)
+        records.append(
+            {
+                f"{len(clean)} texts": clean.about.iloc[0].capitalize(),
+                "Density": cell(mean(clean.density), ".2f"),
+                "Found": cell(rate(clean.detected), ".0%"),
+                "Weighted z": cell(mean(clean.z_aware), ".1f"),
+                "Found, edited": cell(rate(edited.detected), ".0%"),
+                "The same, by the weighted test alone": cell(rate(edited.p_aware <= ALPHA), ".0%"),
+                "Nats a text": f"{clean.kl.mean():.0f}",
+                "Perplexity rise": cell(perplexity_rise(clean.nll_rise), "+.1%"),
+                "By the writer's own lights": cell(perplexity_rise(clean.own_rise), "+.1%"),
+                "Under a wrong key": f"{(clean.p_wrong_key <= ALPHA).sum()} of {len(clean)}",
+            }
+        )
+    return table(records)
+
+
+def robust_aware() -> str:
+    records = []
+    for about, some in rows("robust_aware").groupby("about", sort=False):
+        clean, edited = some[some.attack == "none"], some[some.attack == EDITED]
+        unit = (100 / clean.kl.mean()) ** 0.5
+        records.append(
+            {
+                "Placement": about[0].upper() + about[1:],
+                "Density": f"{clean.density.mean():.2f}",
+                "Nats a text": f"{clean.kl.mean():.0f}",
+                "Blind z": cell(mean(unit * clean.z_blind), ".1f"),
+                "Aware z": cell(mean(unit * clean.z_aware), ".1f"),
+                "Blind z, edited": cell(mean(unit * edited.z_blind), ".1f"),
+                "Aware z, edited": cell(mean(unit * edited.z_aware), ".1f"),
+            }
+        )
+    return table(records)
+
+
 def aware_false_positives() -> str:
     return flagged_table(rows("aware_false_positives"))
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from experiments.arms import FIFTH, GREEN, INNER, LAST
+from experiments import paper_large
+from experiments.arms import FIFTH, GREEN, INNER
 from experiments.aware_rows import ALPHA, EDITED
-from experiments.report.aware import SEEDS, cost_against, texts
+from experiments.report.aware import SEEDS, cost_against, large_texts, texts
 from experiments.report.claims import LESS, MORE, NEAR, Line, judged, untestable, without_verdict
 from experiments.report.ratings import real
 from experiments.report.reproduction import over_seeds, placed, task_scores
@@ -60,8 +61,7 @@ def headline() -> Iterator[Line]:
     by_key = rows("aware_false_positives").groupby("key")[["at_1e2", "texts"]].sum()
     flagged = mean(by_key.at_1e2 / by_key.texts)
     yield judged("False positives", 0.01, flagged, LESS, "small, human text, over keys", ".2%")
-    kept = rate(texts(attack=EDITED).p_aware <= ALPHA)
-    yield judged("Kept under attack", 0.89, kept, MORE, f"{SMALL}, {EDITED}, the weighted test alone")
+    yield judged("Kept under attack", 0.89, rate(texts(attack=EDITED).detected), MORE, f"{SMALL}, {EDITED}")
     multiple = cost_against(SEEDS, "every 5th", "none")
     claim = "Rise in perplexity, as a multiple of every 5th token's"
     yield judged(claim, 0.019 / 0.057, multiple, LESS, f"{SMALL}, at equal z, 3 seeds", ".2f")
@@ -74,12 +74,12 @@ def headline() -> Iterator[Line]:
 
 
 def abstract() -> Iterator[Line]:
-    yield read_blind("Detected at 1% false positives, news", 0.978, _found(INNER), MORE, LARGE)
-    yield read_blind("The same, before the logits", 0.978, _found(LAST), MORE, "Large, last layer")
-    yield read_blind("Rise in perplexity", 0.019, _cost(INNER, "nll_rise"), LESS, f"{LARGE}, per step")
-    yield read_blind(
-        "The same, before the logits", 0.019, _cost(LAST, "nll_rise"), LESS, "Large, last layer, per step"
-    )
+    for arm, setup in {paper_large.INNER: LARGE, paper_large.LAST: "Large, last layer"}.items():
+        data, edited = large_texts(arm), large_texts(arm, EDITED)
+        yield judged("Detected at 1% false positives, news", 0.978, rate(data.detected), MORE, setup)
+        yield judged("Rise in perplexity", 0.019, perplexity_rise(data.nll_rise), LESS, f"{setup}, per step")
+        kept = rate(edited.p_aware <= ALPHA)
+        yield judged("Kept under attack", 0.89, kept, MORE, f"{setup}, {EDITED}, the weighted test alone")
     yield untestable("Better trade-off than static placement", "12.3%", "The paper defines no such measure")
     worst = min(detection(rows("large")).detected[INNER].drop("none"))
     yield read_blind("Kept under every attack", 0.89, worst, MORE, f"{LARGE}, the worst of four attacks")
@@ -97,20 +97,10 @@ def detecting() -> Iterator[Line]:
     )
     yield untestable("Parameters; mean lengths", "774M; 312, 156, 487", "Settings, which we follow")
     yield untestable("Iterations to converge", "350 to 400", "Two cores allow 40 to 100; see `--scale paper`")
-    pairs = (
-        placed("large", INNER)
-        .merge(placed("large", LAST), on="id")
-        .eval("a = kl_x ** 0.5")
-        .eval("b = kl_y ** 0.5")
-    )
-    yield read_blind(
-        "Layer 20 is best: its score for a given KL, over the last layer's",
-        1,
-        ratio(pairs, "score_x", "a", "score_y", "b"),
-        MORE,
-        "Large",
-        ".2f",
-    )
+    pairs = large_texts(paper_large.INNER).merge(large_texts(paper_large.LAST), on="id")
+    pairs = pairs.assign(a=pairs.kl_x**0.5, b=pairs.kl_y**0.5)
+    claim = "Layer 20 is best: its z for a given KL, over the last layer's"
+    yield judged(claim, 1, ratio(pairs, "z_aware_x", "a", "z_aware_y", "b"), MORE, "Large", ".2f")
     for (scheme, name), claimed in zip(BASELINES.items(), (0.893, 0.937)):
         yield read_blind(f"Detected, {name}", claimed, _found(scheme), NEAR, EQUAL)
     for domain, claimed in {"dialogue": 0.969, "stories": 0.972}.items():

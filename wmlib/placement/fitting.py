@@ -40,6 +40,16 @@ def _at_full_kl(projections: Tensor, fisher: Tensor) -> Tensor:
     return (projections * (FULL_KL / kl).sqrt()).half()
 
 
+def _less_mean(embeddings: Tensor) -> Tensor:
+    """The embeddings (V, D), less their mean."""
+    return embeddings.float().cpu() - embeddings.float().mean(0).cpu()
+
+
+def _random_directions(centred: Tensor) -> Tensor:
+    """64 random directions (D, 64) in the whitened space of some `centred` embeddings (V, D)."""
+    return _whitening(centred.T @ centred, VARIANCE_FLOOR) @ torch.randn(centred.shape[1], CODE_SIZE)
+
+
 def make_codes(embeddings: Tensor) -> Tensor:
     """A codebook (V, 64) in int8: a random projection of the whitened embeddings.
 
@@ -49,9 +59,8 @@ def make_codes(embeddings: Tensor) -> Tensor:
     Args:
         embeddings: The model's output embeddings (V, D).
     """
-    centred = embeddings.float().cpu() - embeddings.float().mean(0).cpu()
-    projection = _whitening(centred.T @ centred, VARIANCE_FLOOR) @ torch.randn(centred.shape[1], CODE_SIZE)
-    return _packed(centred @ projection)
+    centred = _less_mean(embeddings)
+    return _packed(centred @ _random_directions(centred))
 
 
 def _separate_states(lm: LanguageModel, tokens: Tensor, places: Tensor) -> list[Tensor]:
@@ -186,6 +195,7 @@ def learn_layer(
     Let d be the gradient of ln p(v) at that layer, and x be v's embedding less its mean under p. With a codebook
     of embeddings times B, the score gains E[A'd . B'x], the KL is E|A'd|^2 / 2, and the noise is E|B'x|^2. The best
     A and B are the 64 leading pairs of directions along which d and x are correlated: canonical correlation.
+    At the last layer d is x, and every direction ties. There B is random, which makes scores least alike.
 
     Args:
         lm: The model.
@@ -213,9 +223,15 @@ def learn_layer(
     fisher, cross, spread = moments[:width, :width], moments[:width, width:], moments[width:, width:]
 
     of_d, of_x = _whitening(fisher, ridge), _whitening(spread, ridge)
-    left, _, right = torch.linalg.svd(of_d.T @ cross @ of_x)
-    leading = torch.eye(width, CODE_SIZE)
+    centred = _less_mean(traces.embeddings)
+    if layer == len(lm.blocks):
+        with seeded(seed):
+            directions = _random_directions(centred)
+        projection = of_d @ of_d.T @ cross @ directions
+    else:
+        left, _, right = torch.linalg.svd(of_d.T @ cross @ of_x)
+        leading = torch.eye(width, CODE_SIZE)
+        projection, directions = of_d @ left @ leading, of_x @ right.T @ leading
     projections = torch.zeros(len(lm.blocks), width, CODE_SIZE, dtype=torch.half)
-    projections[layer - 1] = _at_full_kl(of_d @ left @ leading, fisher)
-    codes = traces.embeddings.float() @ (of_x @ right.T @ leading)
-    return Hidden(_packed(codes), projections, lm.tokenizer.fingerprint, layer)
+    projections[layer - 1] = _at_full_kl(projection, fisher)
+    return Hidden(_packed(centred @ directions), projections, lm.tokenizer.fingerprint, layer)
