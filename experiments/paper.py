@@ -25,10 +25,12 @@ POLICY = "policy"
 OTHER_SEEDS = {"policy, seed 1": 1, "policy, seed 2": 2}
 BASELINES = ["entropy gate", "supervised", "constant", "random", "every 5th"]
 BATCHES = {POLICY: 12} | dict.fromkeys([*OTHER_SEEDS, *BASELINES], 1)  # each batch has a key of its own
-JUDGED = {"random": 14, "every 5th": 14}  # they cost so much that a few texts settle it
+FEWER = {"supervised": 21, "random": 14}  # texts, for the arms that write only the start of their batch
+JUDGED = {"every 5th": 14}  # it costs so much that a few texts settle it; of other arms, the judge reads all
 SETTINGS = {
     "alpha": ALPHA,
     "judged": JUDGED,
+    "fewer": FEWER,
     "batch": BATCH,
     "batches": BATCHES,
     "length": NEWS_LENGTH,
@@ -64,7 +66,7 @@ def main() -> None:
         entrant = Entrant(arm, GPT2, partial(made, arm), inputs=weights)
         judged = 0 if args.no_judge else JUDGED.get(arm, BATCH)
         for number in args.batches or range(BATCHES[arm]):
-            if part := corpus[number * BATCH : (number + 1) * BATCH]:
+            if part := corpus[number * BATCH : (number + 1) * BATCH][: FEWER.get(arm)]:
                 tables.append(batch_rows(entrant, part, number, judged))
     if not (args.arms or args.batches or args.no_judge):
         models = {"model": shared_model(GPT2), "judge": Judge().model}

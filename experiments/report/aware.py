@@ -90,6 +90,7 @@ def baselines() -> str:
         records.append(
             {
                 "Placement": clean.about.iloc[0].capitalize(),
+                "Texts": len(clean),
                 "Density": f"{clean.density.mean():.2f}",
                 "Found": cell(rate(clean.detected), ".0%"),
                 "z": cell(mean(clean.score), ".1f"),
@@ -103,7 +104,7 @@ def baselines() -> str:
     multiples = [
         {"The policy's cost, as a multiple of": f"{rival}, at equal z{when}"}
         | {side: cell(cost_against(ours, rival, attack), ".2f") for side, ours in sides.items()}
-        for rival in ("constant", "entropy gate")
+        for rival in ("constant", "entropy gate", "supervised")
         for attack, when in {"none": "", EDITED: " after the edits"}.items()
     ]
     return f"{table(records)}\n\n{table(multiples)}"
