@@ -10,6 +10,7 @@ import torch
 import wmlib
 from wmlib.cli import main
 from wmlib.corpora import python_docs
+from wmlib.evaluation import compare
 from wmlib.evaluation.metrics import above_alpha
 from wmlib.placement import Always, Tilt
 from wmlib.sampling import as_prompts
@@ -95,6 +96,14 @@ def test_a_passage_is_located_with_a_model_in_a_text_longer_than_its_window(name
     (span,) = mark.locate(f"{before}{passage} {after}", model=tiny)
     overlap = min(span.end, len(before) + len(passage)) - max(span.start, len(before))
     assert span.detected and overlap > len(passage) / 2 and overlap > (span.end - span.start) / 2
+
+
+def test_compare_reads_with_a_schemes_own_model(tiny, tmp_path):
+    mark = made("greenlist").with_model(tiny)
+    rows = compare(tiny, {"aided": mark}, ["Hello"], controls=False, cache=tmp_path, new_tokens=20)
+    assert (
+        rows.p_value[0] == mark.detect(rows.text)[0].p_value != made("greenlist").detect(rows.text)[0].p_value
+    )
 
 
 def test_a_model_that_cannot_serve_is_refused(tiny):

@@ -155,6 +155,12 @@ def test_a_sparse_mark_scores_higher_when_its_placements_are_found_again(gated):
     assert not any(hit.detected for hit in mark.with_key("another").detect(texts))
 
 
+def test_faint_sparse_marks_are_surer_when_pooled(gated):
+    mark, texts = gated
+    starts = [text[:150] for text in texts]
+    assert mark.pool(starts).p_value < min(hit.p_value for hit in mark.detect(starts)) / 10
+
+
 def test_the_two_tests_pay_for_their_shares_of_alpha(gated, gpt2):
     mark, (text, *_) = gated
 

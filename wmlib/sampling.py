@@ -15,7 +15,7 @@ from wmlib._plumbing.checks import as_strings, check_count, check_length, check_
 from wmlib._plumbing.progress import progress
 from wmlib.keys import mix
 from wmlib.models.batch import CachedBatch
-from wmlib.models.causal import LanguageModel
+from wmlib.models.causal import LanguageModel, check_model
 from wmlib.results import Generation, Steps
 from wmlib.writer import Writer, project, seed_or_fresh, seeded
 
@@ -56,10 +56,7 @@ class Sampling:
             lm: What was passed as the model.
             keywords: What was passed as settings.
         """
-        if not isinstance(lm, LanguageModel):
-            raise TypeError(
-                f"the model must come from wmlib.load_model(name), and not be a {type(lm).__name__}"
-            )
+        check_model(lm)
         known = cls.__annotations__.keys()
         if unknown := keywords.keys() - known:
             raise TypeError(f"unknown keyword {min(unknown)!r}: choose from seed, {', '.join(known)}")
@@ -228,7 +225,7 @@ def _as_prompt(lm: LanguageModel, prompt: Any, name: str) -> Any:
         raise TypeError(
             f'{name} must be a string, or a list of messages such as {{"role": "user", "content": "Hi"}}'
         )
-    Sampling.of(lm, {})  # which checks the model
+    check_model(lm)
     return lm.tokenizer.prompt_for(prompt)
 
 

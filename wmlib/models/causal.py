@@ -85,6 +85,12 @@ class LanguageModel:
         return cache_for(self.model, room)
 
 
+def check_model(lm: object) -> None:
+    """Refuse an `lm` that is not a `LanguageModel`, such as transformers' own network."""
+    if not isinstance(lm, LanguageModel):
+        raise TypeError(f"the model must come from wmlib.load_model(name), and not be a {type(lm).__name__}")
+
+
 def load_model(
     name: str | Path = GPT2, *, device: str | torch.device | None = None, dtype: torch.dtype | None = None
 ) -> LanguageModel:

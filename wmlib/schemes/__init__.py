@@ -2,6 +2,7 @@
 
 lazy from wmlib.schemes import catalogue, multibit, rewriting
 lazy from wmlib.schemes.base import NoMarkWarning, quietly
+lazy from wmlib.schemes.expectation import Expectation
 lazy from wmlib.schemes.kth import KTH
 lazy from wmlib.schemes.search import Span
 lazy from wmlib.schemes.zero_bit import Detector, Evidence, Scored
@@ -10,6 +11,7 @@ __all__ = [
     "KTH",
     "Detector",
     "Evidence",
+    "Expectation",
     "NoMarkWarning",
     "Scored",
     "Span",

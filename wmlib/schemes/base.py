@@ -21,7 +21,7 @@ from wmlib._plumbing.checks import as_strings, check_length, check_number
 from wmlib._plumbing.progress import progress
 from wmlib._plumbing.storage import stamp, write_whole
 from wmlib.keys import Key
-from wmlib.models.causal import LanguageModel, shared_model
+from wmlib.models.causal import LanguageModel, check_model, shared_model
 from wmlib.models.tokenizer import GPT2, load_tokenizer
 from wmlib.results import Detection, Generation
 from wmlib.sampling import Prompts, Sampling, generate
@@ -107,7 +107,7 @@ class Scheme(ABC):
             raise ValueError(f"the detector of {self.name} has no use for a model: call it without one")
         if isinstance(model, str | Path):
             model = shared_model(model)
-        Sampling.of(model, {})  # which checks the model
+        check_model(model)
         self._check_tokenizer_of(model)
         other = copy.copy(self)
         other.reader = model
