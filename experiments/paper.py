@@ -23,14 +23,13 @@ from wmlib.placement.policy import load_policy
 BATCH = 42
 POLICY = "policy"
 OTHER_SEEDS = {"policy, seed 1": 1, "policy, seed 2": 2}
-BASELINES = ["entropy gate", "supervised", "constant", "random", "every 5th"]
+BASELINES = ["entropy gate", "constant", "every 5th"]
+ON_REQUEST = ["supervised", "random"]  # baselines that --arms runs, and the stored table lacks
 BATCHES = {POLICY: 12} | dict.fromkeys([*OTHER_SEEDS, *BASELINES], 1)  # each batch has a key of its own
-FEWER = {"supervised": 21, "random": 14}  # texts, for the arms that write only the start of their batch
 JUDGED = {"every 5th": 14}  # it costs so much that a few texts settle it; of other arms, the judge reads all
 SETTINGS = {
     "alpha": ALPHA,
     "judged": JUDGED,
-    "fewer": FEWER,
     "batch": BATCH,
     "batches": BATCHES,
     "length": NEWS_LENGTH,
@@ -54,7 +53,7 @@ def made(arm: str) -> tuple[wmlib.AwareWatermark, str]:
 
 def main() -> None:
     parser = store.options(__doc__)
-    parser.add_argument("--arms", nargs="+", choices=BATCHES, metavar="ARM")
+    parser.add_argument("--arms", nargs="+", choices=[*BATCHES, *ON_REQUEST], metavar="ARM")
     parser.add_argument("--batches", nargs="+", type=int)
     parser.add_argument("--no-judge", action="store_true", help="leave the slowest step for later")
     args = parser.parse_args()
@@ -65,8 +64,8 @@ def main() -> None:
     for arm in args.arms or BATCHES:
         entrant = Entrant(arm, GPT2, partial(made, arm), inputs=weights)
         judged = 0 if args.no_judge else JUDGED.get(arm, BATCH)
-        for number in args.batches or range(BATCHES[arm]):
-            if part := corpus[number * BATCH : (number + 1) * BATCH][: FEWER.get(arm)]:
+        for number in args.batches or range(BATCHES.get(arm, 1)):
+            if part := corpus[number * BATCH : (number + 1) * BATCH]:
                 tables.append(batch_rows(entrant, part, number, judged))
     if not (args.arms or args.batches or args.no_judge):
         models = {"model": shared_model(GPT2), "judge": Judge().model}

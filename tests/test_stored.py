@@ -25,7 +25,7 @@ MAKERS = {
     name: name
     for name in "ablations domains everything facts latency names paper provenance rewriting spans tasks".split()
 }
-MAKERS |= {name: name for name in ("aware_false_positives", "paper_large", "robust_aware")}
+MAKERS |= {name: name for name in ("aware_false_positives", "paper_large")}
 MAKERS |= {"training-paper": "train_paper"}
 MAKERS |= {"names-rewriting": "names"}
 MAKERS |= {"null_studies": "ratings", "ratings": "ratings", "training-remark": "train_remark"}

@@ -90,7 +90,6 @@ def baselines() -> str:
         records.append(
             {
                 "Placement": clean.about.iloc[0].capitalize(),
-                "Texts": len(clean),
                 "Density": f"{clean.density.mean():.2f}",
                 "Found": cell(rate(clean.detected), ".0%"),
                 "z": cell(mean(clean.score), ".1f"),
@@ -104,7 +103,7 @@ def baselines() -> str:
     multiples = [
         {"The policy's cost, as a multiple of": f"{rival}, at equal z{when}"}
         | {side: cell(cost_against(ours, rival, attack), ".2f") for side, ours in sides.items()}
-        for rival in ("constant", "entropy gate", "supervised")
+        for rival in ("constant", "entropy gate")
         for attack, when in {"none": "", EDITED: " after the edits"}.items()
     ]
     return f"{table(records)}\n\n{table(multiples)}"
@@ -120,7 +119,8 @@ def paper_large() -> str:
         clean, edited = large_texts(name), large_texts(name, EDITED)
         records.append(
             {
-                f"{len(clean)} texts": clean.about.iloc[0].capitalize(),
+                "Placement": clean.about.iloc[0].capitalize(),
+                "Texts": len(clean),
                 "Density": cell(mean(clean.density), ".2f"),
                 "Found": cell(rate(clean.detected), ".0%"),
                 "Weighted z": cell(mean(clean.z_aware), ".1f"),
@@ -130,25 +130,6 @@ def paper_large() -> str:
                 "Perplexity rise": cell(perplexity_rise(clean.nll_rise), "+.1%"),
                 "By the writer's own lights": cell(perplexity_rise(clean.own_rise), "+.1%"),
                 "Under a wrong key": f"{(clean.p_wrong_key <= ALPHA).sum()} of {len(clean)}",
-            }
-        )
-    return table(records)
-
-
-def robust_aware() -> str:
-    records = []
-    for about, some in rows("robust_aware").groupby("about", sort=False):
-        clean, edited = some[some.attack == "none"], some[some.attack == EDITED]
-        unit = (100 / clean.kl.mean()) ** 0.5
-        records.append(
-            {
-                "Placement": about[0].upper() + about[1:],
-                "Density": f"{clean.density.mean():.2f}",
-                "Nats a text": f"{clean.kl.mean():.0f}",
-                "Blind z": cell(mean(unit * clean.z_blind), ".1f"),
-                "Aware z": cell(mean(unit * clean.z_aware), ".1f"),
-                "Blind z, edited": cell(mean(unit * edited.z_blind), ".1f"),
-                "Aware z, edited": cell(mean(unit * edited.z_aware), ".1f"),
             }
         )
     return table(records)
